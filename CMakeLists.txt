@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.24)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(trtmc VERSION ${version} LANGUAGES CXX)
+
+option(TRTMC_SANITIZE "Build only the readers and their test drivers, under ASan and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(TRTMC_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(core/runtime)
+if(TRTMC_SANITIZE)
+  add_subdirectory(tests/native)
+  return()
+endif()
+
+file(GLOB native_apps CONFIGURE_DEPENDS apps/*/CMakeLists.txt)
+file(GLOB family_runtimes CONFIGURE_DEPENDS families/*/runtime/CMakeLists.txt)
+foreach(list_file IN LISTS native_apps family_runtimes)
+  cmake_path(GET list_file PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+
+# An editable install reads the families' Python from the checkout.
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(DIRECTORY families DESTINATION .
+          PATTERN runtime EXCLUDE PATTERN tests EXCLUDE PATTERN __pycache__ EXCLUDE)
+endif()

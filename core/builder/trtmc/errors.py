@@ -1,0 +1,9 @@
+"""The exceptions that users see. A message says what was found, what was expected and what to do."""
+
+
+class Error(RuntimeError):
+    """Any failure of a build or of the runtime."""
+
+
+class UsageError(Error, ValueError):
+    """An option outside its range, or one that does not apply."""

@@ -1,0 +1,23 @@
+"""What a family is asked to build."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    """Checked options with every default resolved, and the checkpoint's files on disk."""
+
+    model_dir: Path
+    tasks: tuple[str, ...]
+    """The default task first."""
+    backend: str = "cpu"
+    precision: str = "fp32"
+    max_sequence_length: int | None = None
+    """None is the model's own limit."""
+    max_batch_size: int | None = None
+    """The most sequences in one step; None is the backend's default."""
+    sm: int | None = None
+    """The GPU to compile for; set on every GPU backend."""
+    random_weights: int | None = None
+    """A seed: the weights are made up, and only the config is read."""

@@ -1,0 +1,67 @@
+"""A constant that is read only when it is written out, a block of rows at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtmc.errors import Error
+
+Array = NDArray[Any]
+
+_BLOCK_ELEMENTS = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    name: str
+    shape: tuple[int, ...]
+    rows: Callable[[int, int], Array]
+    """Gives `[start:stop]` of the first axis, in any dtype. A scalar has one row."""
+
+    @staticmethod
+    def of(name: str, values: Array) -> Weight:
+        return Weight(name, values.shape, lambda start, stop: np.atleast_1d(values)[start:stop])
+
+    @staticmethod
+    def concatenate(name: str, parts: Sequence[Weight]) -> Weight:
+        """Join along the first axis."""
+
+        def rows(start: int, stop: int) -> Array:
+            blocks = []
+            for part in parts:
+                if start < part.shape[0] and stop > 0:
+                    blocks.append(part.rows(max(start, 0), min(stop, part.shape[0])))
+                start, stop = start - part.shape[0], stop - part.shape[0]
+            if len(blocks) == 1:
+                return blocks[0]
+            return np.concatenate([block.astype(np.float32) for block in blocks])
+
+        return Weight(name, (sum(part.shape[0] for part in parts), *parts[0].shape[1:]), rows)
+
+    def transposed(self) -> Weight:
+        """Swap a matrix's axes. Reading it holds the whole matrix in memory."""
+        return Weight(self.name, self.shape[::-1], lambda start, stop: self.read().T[start:stop])
+
+    def read(self) -> Array:
+        return self.rows(0, self.shape[0] if self.shape else 1).reshape(self.shape)
+
+    def blocks(self, dtype: np.dtype[Any]) -> Iterator[Array]:
+        """Every value in row-major order, as contiguous blocks of bounded size."""
+        height = self.shape[0] if self.shape else 1
+        step = max(1, _BLOCK_ELEMENTS // max(1, math.prod(self.shape[1:])))
+        for start in range(0, height, step):
+            source = self.rows(start, min(start + step, height))
+            with np.errstate(over="ignore"):
+                block = np.ascontiguousarray(source, dtype)
+            if dtype == np.float16 and (np.isinf(block) & np.isfinite(source)).any():
+                raise Error(
+                    f"{self.name} has values beyond the range of fp16; "
+                    "build with --precision bf16 or fp32"
+                )
+            yield block

@@ -1,0 +1,7 @@
+add_subdirectory(contract)
+add_subdirectory(text)
+if(NOT TRTMC_SANITIZE)
+  add_subdirectory(generation)
+  add_subdirectory(backends)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,17 @@
+#include "trtmc/engine.h"
+
+#include "trtmc/error.h"
+
+namespace trtmc {
+
+Slot Decoder::fork(Slot /*slot*/) { fail("this decoder cannot fork a slot"); }
+
+void Decoder::set_context(Slot /*slot*/, std::span<const NamedInput> /*inputs*/) {
+  fail("this decoder has no cross-attention context");
+}
+
+void Decoder::snapshot(Slot /*slot*/) { fail("this decoder takes no snapshots"); }
+
+void Decoder::restore(Slot /*slot*/) { fail("this decoder takes no snapshots"); }
+
+}  // namespace trtmc

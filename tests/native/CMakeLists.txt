@@ -1,0 +1,8 @@
+# One executable for each *_driver.cpp, built under the sanitizers by the `sanitized` fixture.
+file(GLOB drivers CONFIGURE_DEPENDS *_driver.cpp)
+foreach(source IN LISTS drivers)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE trtmc trtmc_text third_party::json)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endforeach()
