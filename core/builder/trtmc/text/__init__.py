@@ -1,0 +1,1 @@
+"""The text sections of a bundle: tokenizer, chat template and generation settings."""
