@@ -1,0 +1,1 @@
+trtmc_library(trtmc_generation trtmc)
