@@ -21,3 +21,5 @@ class BuildRequest:
     """The GPU to compile for; set on every GPU backend."""
     random_weights: int | None = None
     """A seed: the weights are made up, and only the config is read."""
+    target: str = "auto"
+    """Whether a family's tuned kernels may be used: "auto" or "off"."""

@@ -1,0 +1,114 @@
+"""`trtmc.build`: from a checkpoint to a bundle, with every cheap check before the long work."""
+
+import os
+from pathlib import Path
+
+from trtmc.bundle import BundleWriter
+from trtmc.discovery import ConfigFiles, find_family
+from trtmc.errors import UsageError
+from trtmc.options import BuildOptions
+from trtmc.request import BuildRequest
+from trtmc.source import local_folder
+
+
+def build(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    revision: str | None = None,
+    backend: str = "cpu",
+    precision: str | None = None,
+    quantization: str | None = None,
+    max_sequence_length: int | None = None,
+    max_batch_size: int | None = None,
+    sm: int | None = None,
+    target: str = "auto",
+    draft: str | None = None,
+    tensor_parallel_size: int = 1,
+    random_weights: int | None = None,
+) -> Path:
+    """Builds a Hub id or a checkpoint folder into the bundle `output`, and gives its path.
+
+    Args:
+        task: The bundle's default task, among those that the model has.
+        revision: A branch, tag or commit of a Hub id.
+        backend: auto, cpu, cuda, tensorrt or tensorrt-rtx.
+        precision: fp32, fp16 or bf16; by default the backend chooses.
+        max_sequence_length: The most tokens in a sequence; by default the model's limit.
+        max_batch_size: The most sequences in one step.
+        sm: The GPU to compile for, such as 90.
+        target: Whether a family's tuned kernels may be used: auto or off.
+        random_weights: A seed. The weights are made up, for benchmarks.
+
+    `quantization`, `draft` and a `tensor_parallel_size` above 1 are not supported yet.
+
+    Raises:
+        UsageError: An option is out of range or does not apply.
+        Error: Any other failure. No file is left, and an earlier bundle stays as it was.
+    """
+    options = BuildOptions(
+        task=task,
+        revision=revision,
+        backend=backend,
+        precision=precision,
+        quantization=quantization,
+        max_sequence_length=max_sequence_length,
+        max_batch_size=max_batch_size,
+        sm=sm,
+        target=target,
+        draft=draft,
+        tensor_parallel_size=tensor_parallel_size,
+        random_weights=random_weights,
+    )
+    if not os.fspath(output) or os.fspath(output).endswith("/"):
+        raise UsageError(f"the output is {os.fspath(output)!r}; name a file, such as model.bundle")
+    folder = local_folder(model, revision)
+    path = Path(output).expanduser()
+    with BundleWriter(path) as writer:
+        _write(os.fspath(model), folder, options, writer)
+    return path
+
+
+def _write(model: str, folder: Path | None, options: BuildOptions, writer: BundleWriter) -> None:
+    from trtmc.backends import resolve_target
+    from trtmc.checkpoint import hub
+    from trtmc.checkpoint.layout import refuse_quantized
+
+    if folder is None:
+        snapshot = hub.open_snapshot(model, options.revision)
+        files = ConfigFiles(snapshot.folder, snapshot.fetch)
+    else:
+        snapshot, files = None, ConfigFiles(folder)
+
+    family, tasks = find_family(files, model)
+    if options.task is not None and options.task not in tasks:
+        raise UsageError(f"--task is {options.task}, and {model} has: {', '.join(tasks)}")
+    if options.random_weights is None:
+        refuse_quantized(files.config, model)
+    family.check_requirements()
+    build_model = family.function("model", "build")
+    dtype = files.config.get("dtype") or files.config.get("torch_dtype")
+    target = resolve_target(
+        options.backend, options.precision, options.sm, dtype if isinstance(dtype, str) else None
+    )
+    request = BuildRequest(
+        model_dir=files.folder,
+        tasks=tuple(sorted(tasks, key=lambda task: task != options.task)),
+        backend=target.backend,
+        precision=target.precision,
+        max_sequence_length=options.max_sequence_length,
+        max_batch_size=options.max_batch_size,
+        sm=target.sm,
+        random_weights=options.random_weights,
+        target=options.target,
+    )
+
+    if snapshot is None:
+        # Only the folder's own name: its path says nothing to others, and may be private.
+        name, commit = os.fsencode(files.folder.name).decode(errors="replace"), None
+    else:
+        snapshot.download(weights=options.random_weights is None)
+        name, commit = model, snapshot.commit
+    build_model(request, writer)
+    writer.commit(request, family.name, name, commit)

@@ -1,0 +1,44 @@
+"""Reads a Hugging Face checkpoint's config and tensors, without PyTorch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trtmc.checkpoint.config import parse_config
+from trtmc.checkpoint.layout import refuse_quantized
+from trtmc.checkpoint.random import RandomTensors
+from trtmc.checkpoint.weights import StoredTensors, Weights
+from trtmc.files import read_config, read_json
+from trtmc.request import BuildRequest
+
+__all__ = ["Checkpoint", "Weights"]
+
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    request: BuildRequest
+
+    @property
+    def folder(self) -> Path:
+        return self.request.model_dir
+
+    def json(self, name: str) -> Any | None:
+        """The value in a JSON file, or None if the checkpoint has no such file."""
+        return read_json(self.folder, name)
+
+    def config(self, kind: type[Config]) -> Config:
+        """Fills a dataclass from config.json, checking each value against its field's type.
+
+        `field(metadata={"aliases": (...)})` names a key's other spellings, in order of preference.
+        """
+        return parse_config(kind, read_config(self.folder), str(self.folder / "config.json"))
+
+    @cached_property
+    def weights(self) -> Weights:
+        if self.request.random_weights is not None:
+            return Weights(RandomTensors(self.request.random_weights))
+        refuse_quantized(self.json("config.json"), str(self.folder))
+        return Weights(StoredTensors(self.folder))

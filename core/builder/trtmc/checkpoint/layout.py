@@ -1,0 +1,105 @@
+"""Which files of a checkpoint hold what. The reader and the downloader both decide here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from trtmc.errors import Error
+from trtmc.files import is_inside, refuse_lfs_pointer
+from trtmc.progress import announce
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+
+_VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.json", "vocab.txt", "*.model", "*.spm")
+_SMALL_FILES = (
+    *_VOCABULARIES,
+    "*config*.json",
+    "added_tokens.json",
+    "bpe.codes",
+    "chat_template.jinja",
+    "chat_template.json",
+    "merges.txt",
+    "modules.json",
+    "normalizer.json",
+    "special_tokens_map.json",
+)
+
+
+@dataclass(frozen=True)
+class WeightFiles:
+    names: tuple[str, ...]
+    index: dict[str, str] | None = None
+    """For shards, the file of each tensor."""
+
+
+def find_weight_files(
+    exists: Callable[[str], bool], read_json: Callable[[str], Any], where: str
+) -> WeightFiles | None:
+    """The files that hold the weights, in one format. `where` is for messages."""
+    config = read_json("config.json")
+    named = config.get("transformers_weights") if isinstance(config, dict) else None
+    if named is not None and not is_inside(named):
+        raise Error(f"{where} has transformers_weights {named!r}; expected a file in its folder")
+
+    for single in (named.removesuffix(".index.json"),) if named else _WEIGHT_FILES:
+        index_name = f"{single}.index.json"
+        if exists(index_name):
+            index = _weight_map(read_json(index_name), f"{where}/{index_name}")
+            shards = tuple(sorted(set(index.values())))
+            missing = [shard for shard in shards if not exists(shard)]
+            if not missing:
+                return WeightFiles(shards, index)
+            # Saving as one file over shards removes them, but can leave their index behind.
+            if len(missing) < len(shards) or not exists(single):
+                raise Error(
+                    f"{where} lacks {missing[0]}, which {index_name} lists; "
+                    "download the checkpoint again"
+                )
+            announce(f"Ignoring {index_name}: none of its shards is there, and {single} is")
+        if exists(single):
+            return WeightFiles((single,))
+    return None
+
+
+def no_weights(where: str) -> Error:
+    return Error(
+        f"{where} has no weights; expected {' or '.join(_WEIGHT_FILES)}, or shards of either with "
+        "their index. To build from the config alone, use --random-weights SEED"
+    )
+
+
+def _weight_map(index: Any, where: str) -> dict[str, str]:
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise Error(f"{where} has no weight_map; download the checkpoint again")
+    for name in weight_map.values():
+        if not is_inside(name):
+            raise Error(f"{where} lists {name!r}; expected a file inside the checkpoint's folder")
+    return weight_map
+
+
+def is_small_file(name: str) -> bool:
+    """Whether a path within a model's folder is one of its config or tokenizer files."""
+    if "/" in name:
+        return fnmatchcase(name, "additional_chat_templates/*.jinja")
+    return any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)
+
+
+def has_tokenizer(folder: Path) -> bool:
+    """Without a vocabulary file, AutoTokenizer quietly makes an empty tokenizer."""
+    found = [path for name in _VOCABULARIES for path in folder.glob(name) if path.is_file()]
+    if found:
+        refuse_lfs_pointer(found[0])
+    return bool(found)
+
+
+def refuse_quantized(config: Any, where: str) -> None:
+    quantization = config.get("quantization_config") if isinstance(config, dict) else None
+    if quantization:
+        method = quantization.get("quant_method") if isinstance(quantization, dict) else None
+        raise Error(
+            f"{where} is already quantized (its quantization_config says {method or 'no method'}), "
+            "which this version cannot read; use the model's fp32, fp16 or bf16 checkpoint"
+        )

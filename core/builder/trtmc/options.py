@@ -1,0 +1,72 @@
+"""The build options as the user gave them, checked before any file is touched."""
+
+import re
+from dataclasses import dataclass
+
+from trtmc.errors import UsageError
+
+BACKENDS = ("auto", "cpu", "cuda", "tensorrt", "tensorrt-rtx")
+PRECISIONS = ("fp32", "fp16", "bf16")
+QUANTIZATIONS = ("int8", "int4", "fp8", "nvfp4")
+TARGETS = ("auto", "require", "off")
+
+_LARGEST_COUNT = 2**31 - 1  # the runtime counts tokens and sequences in 32 bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    task: str | None = None
+    revision: str | None = None
+    backend: str = "cpu"
+    precision: str | None = None
+    quantization: str | None = None
+    max_sequence_length: int | None = None
+    max_batch_size: int | None = None
+    sm: int | None = None
+    target: str = "auto"
+    draft: str | None = None
+    tensor_parallel_size: int = 1
+    random_weights: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_text("--task", self.task)
+        _check_text("--revision", self.revision)
+        _check_choice("--backend", self.backend, BACKENDS)
+        _check_choice("--precision", self.precision, (*PRECISIONS, None))
+        _check_choice("--quantization", self.quantization, (*QUANTIZATIONS, None))
+        _check_choice("--target", self.target, TARGETS)
+        _check_integer("--max-sequence-length", self.max_sequence_length, 1, _LARGEST_COUNT)
+        _check_integer("--max-batch-size", self.max_batch_size, 1, _LARGEST_COUNT)
+        _check_integer("--sm", self.sm, 10, 999)
+        _check_integer("--tensor-parallel-size", self.tensor_parallel_size, 1, _LARGEST_COUNT)
+        _check_integer("--random-weights", self.random_weights, 0, 2**63 - 1)
+
+        for flag, value, wanted in (
+            ("--quantization", self.quantization, self.quantization is not None),
+            ("--draft", self.draft, self.draft is not None),
+            ("--target", self.target, self.target == "require"),
+            (
+                "--tensor-parallel-size",
+                self.tensor_parallel_size,
+                self.tensor_parallel_size not in (None, 1),
+            ),
+        ):
+            if wanted:
+                raise UsageError(f"{flag} {value} is not supported by this version; leave it out")
+
+
+def _check_text(flag: str, value: object) -> None:
+    if value is not None and not (
+        isinstance(value, str) and re.fullmatch(r"[^\s/\0][^\s\0]*", value) and ".." not in value
+    ):
+        raise UsageError(f"{flag} is {value!r}; expected a name")
+
+
+def _check_choice(flag: str, value: object, choices: tuple[str | None, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"{flag} is {value!r}; expected one of {', '.join(filter(None, choices))}")
+
+
+def _check_integer(flag: str, value: object, low: int, high: int) -> None:
+    if value is not None and not (type(value) is int and low <= value <= high):
+        raise UsageError(f"{flag} is {value!r}; expected an integer from {low} to {high}")
