@@ -1,1 +1,11 @@
 trtmc_library(trtmc_text trtmc third_party::json third_party::pcre2)
+
+set(generator ${PROJECT_SOURCE_DIR}/cmake/unicode_tables.py)
+add_custom_command(
+  OUTPUT unicode_tables.inc
+  COMMAND ${Python_EXECUTABLE} ${generator} unicode_tables.inc
+  DEPENDS ${generator}
+  COMMENT "Generating the Unicode tables")
+set_source_files_properties(tokenizer/unicode.cpp PROPERTIES
+  OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/unicode_tables.inc
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,151 @@
+"""The checkpoint's tokenizer, and the bundle section that the runtime reads it from."""
+
+import json
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtmc.errors import Error
+from trtmc.text import tokenizer_steps as steps
+from trtmc.text.tokenizer_steps import Json, unsupported
+
+_VERSION = 1
+_MAX_TOKEN_BYTES = 0xFFFF
+
+
+def load_tokenizer(model_dir: Path) -> Any:
+    """The folder's `AutoTokenizer`. Code in the checkpoint is never run."""
+    from transformers import AutoTokenizer  # slow to import
+
+    remedy = "save one there with `save_pretrained`, so that the folder has a tokenizer.json"
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            model_dir, trust_remote_code=False, local_files_only=True
+        )
+    except Exception as error:  # `tokenizers` raises Exception itself
+        cause = " ".join(str(error).split())
+        if "trust_remote_code" in cause:
+            cause = "it needs the checkpoint's own Python code, which trtmc never runs"
+        raise Error(f"{model_dir} has no usable tokenizer ({cause}); {remedy}") from error
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise Error(
+            f"the tokenizer of {model_dir} is {type(tokenizer).__name__}, which has no "
+            "tokenizer.json form for the runtime to read; use a checkpoint that has one"
+        )
+    # From config.json alone, transformers makes up a tokenizer with only its special tokens.
+    names = {"tokenizer.json", *tokenizer.vocab_files_names.values()}
+    if not any((model_dir / name).is_file() for name in names):
+        raise Error(f"{model_dir} has no tokenizer (none of {', '.join(sorted(names))}); {remedy}")
+    return tokenizer
+
+
+def tokenizer_section(tokenizer: Any) -> bytes:
+    """The section for a tokenizer from `load_tokenizer`. docs/tokenizer.md has the format."""
+    pipeline = json.loads(tokenizer.backend_tokenizer.to_str())
+    model = pipeline["model"]
+    tokens = _tokens(model)
+    return _pack(
+        {
+            "version": _VERSION,
+            "tokens": b"".join(tokens),
+            "token_lengths": np.array([len(token) for token in tokens], "<u2").tobytes(),
+            "model": _model(model),
+            "added_tokens": list(_added_tokens(tokenizer, pipeline["added_tokens"])),
+            "normalizer": list(steps.normalizer_steps(pipeline["normalizer"])),
+            "pre_tokenizer": list(steps.pre_tokenizer_steps(pipeline["pre_tokenizer"])),
+            "truncate_left": tokenizer.truncation_side == "left",
+            **steps.post_processing(pipeline["post_processor"]),
+            "decoder": list(steps.decoder_steps(pipeline["decoder"], _cleans_up(tokenizer, model))),
+        }
+    )
+
+
+def _pack(header: Json) -> bytes:
+    """Moves each `bytes` value behind the JSON, and leaves its offset and length in its place."""
+    data = bytearray()
+
+    def place(value: bytes) -> list[int]:
+        data.extend(value)
+        return [len(data) - len(value), len(value)]
+
+    text = json.dumps(header, default=place, ensure_ascii=False, separators=(",", ":")).encode()
+    return struct.pack("<I", len(text)) + text + data
+
+
+def _tokens(model: Json) -> list[bytes]:
+    """By id, and empty for an id that is not in use."""
+    if model["type"] == "Unigram":
+        tokens = [token.encode() for token, _ in model["vocab"]]
+    else:
+        tokens = [b""] * (max(model["vocab"].values(), default=-1) + 1)
+        for token, index in model["vocab"].items():
+            tokens[index] = token.encode()
+    if any(len(token) > _MAX_TOKEN_BYTES for token in tokens):
+        unsupported(f"a token of more than {_MAX_TOKEN_BYTES} bytes")
+    return tokens
+
+
+def _model(model: Json) -> Json:
+    kind, vocabulary = model["type"], model["vocab"]
+    prefix = model.get("continuing_subword_prefix") or ""
+    unknown = model["unk_id"] if kind == "Unigram" else vocabulary.get(model.get("unk_token"))
+    out = {"type": kind, "byte_fallback": model.get("byte_fallback", False)}
+    if unknown is not None:
+        out["unknown"] = unknown
+    match kind:
+        case "BPE":
+            if model["dropout"]:
+                unsupported("BPE dropout")
+            merges = [
+                (vocabulary[left], vocabulary[right], vocabulary[left + right[len(prefix) :]])
+                for left, right in model["merges"]
+            ]
+            return out | {
+                "merges": np.array(merges, "<i4").tobytes(),
+                "prefix": prefix,
+                "suffix": model["end_of_word_suffix"] or "",
+                "fuse_unknown": model["fuse_unk"],
+                "ignore_merges": model["ignore_merges"],
+            }
+        case "Unigram":
+            if model.get("alpha"):
+                unsupported("Unigram sampling")
+            return out | {"scores": np.array([score for _, score in vocabulary], "<f8").tobytes()}
+        case "WordPiece":
+            return out | {"prefix": prefix, "max_characters": model["max_input_chars_per_word"]}
+        case "WordLevel":
+            return out
+    unsupported(f"the model {kind}")
+
+
+def _added_tokens(tokenizer: Any, tokens: list[Json]) -> Iterator[Json]:
+    backend = tokenizer.backend_tokenizer
+    specials = {token["content"] for token in tokens if token["special"]}
+    for token in tokens:
+        index, content = token["id"], token["content"]
+        match = content
+        if token["normalized"] and backend.normalizer is not None:
+            match = backend.normalizer.normalize_str(content)
+        text = backend.id_to_token(index)
+        flags = {name: token[name] for name in ("normalized", "single_word", "lstrip", "rstrip")}
+        flags["special"] = text in specials
+        flags["inert"] = token["special"] and tokenizer.split_special_tokens
+        # A tokenizer's class can hide tokens that its pipeline shows, such as timestamps.
+        if not tokenizer.decode([index]) and backend.decode([index], skip_special_tokens=False):
+            text = ""
+        yield (
+            {"id": index, "content": content}
+            | {key: value for key, value in (("match", match), ("text", text)) if value != content}
+            | {name: True for name, value in flags.items() if value}
+        )
+
+
+def _cleans_up(tokenizer: Any, model: Json) -> bool:
+    """Whether `decode` removes spaces before punctuation, which transformers avoids for BPE."""
+    forced = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+    return bool(tokenizer.clean_up_tokenization_spaces) and (
+        model["type"] != "BPE" or getattr(tokenizer, forced, True)
+    )
