@@ -1,0 +1,192 @@
+// The Engine contract and the sampler, for operator tests and benchmarks.
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <mutex>
+
+#include "bindings.h"
+#include "trtmc/engine.h"
+#include "trtmc/error.h"
+#include "trtmc/generation/sampler.h"
+
+namespace trtmc::python {
+namespace {
+
+using namespace nb::literals;
+using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Logits = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// An engine serves one call at a time, and without the GIL nothing else sees to that.
+template <class T>
+class Guarded {
+ public:
+  explicit Guarded(std::unique_ptr<T> engine) : engine_(std::move(engine)) {}
+
+  template <class Work>
+  auto call(const Work& work) {
+    return without_gil([&] {
+      const std::scoped_lock lock(mutex_);
+      return work(*engine_);
+    });
+  }
+  const T& fixed() const { return *engine_; }
+
+ private:
+  std::unique_ptr<T> engine_;
+  std::mutex mutex_;
+};
+
+struct OwnedSequence {
+  Sequence sequence;
+  std::vector<Token> history;
+  std::vector<std::uint32_t> allowed;
+
+  Sequence view() const {
+    Sequence result = sequence;
+    result.history = history;
+    result.allowed = allowed;
+    return result;
+  }
+};
+
+struct Outputs {
+  std::vector<Token> tokens;
+  std::vector<float> logprobs;
+  nb::object logits;
+};
+
+NamedInput named_input(const std::string& name, const Input& array) {
+  NamedInput input{name, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()), {}};
+  if (array.dtype() == nb::dtype<std::int32_t>()) {
+    input.values = std::span(static_cast<const std::int32_t*>(array.data()), array.size());
+  } else if (array.dtype() == nb::dtype<float>()) {
+    input.values = std::span(static_cast<const float*>(array.data()), array.size());
+  } else {
+    fail<UsageError>("the input ", name, " is neither int32 nor float32; convert it");
+  }
+  return input;
+}
+
+nb::list run(Guarded<Engine>& self, const std::map<std::string, Input>& arrays,
+             const std::vector<std::string>& outputs) {
+  std::vector<NamedInput> inputs;
+  inputs.reserve(arrays.size());
+  for (const auto& [name, array] : arrays) inputs.push_back(named_input(name, array));
+  nb::list results;
+  for (auto& output : self.call([&](Engine& engine) { return engine.run(inputs, outputs); })) {
+    results.append(to_numpy(std::move(output)));
+  }
+  return results;
+}
+
+Outputs step(Guarded<Decoder>& self, const std::vector<OwnedSequence>& owned,
+             const std::vector<Token>& tokens, bool logits, bool logprobs) {
+  std::vector<Sequence> sequences;
+  sequences.reserve(owned.size());
+  for (const OwnedSequence& sequence : owned) sequences.push_back(sequence.view());
+  StepResult result = self.call([&](Decoder& decoder) {
+    return decoder.step(
+        {.sequences = sequences, .tokens = tokens, .logits = logits, .logprobs = logprobs});
+  });
+  if (result.logits.shape.empty()) result.logits.shape = {0, self.fixed().vocabulary()};
+  return {std::move(result.tokens), std::move(result.logprobs), to_numpy(std::move(result.logits))};
+}
+
+void bind_sampling(nb::module_& module) {
+  nb::class_<OwnedSequence>(module, "Sequence")
+      .def(
+          "__init__",
+          [](OwnedSequence* self, Slot slot, std::int32_t start, std::int32_t count,
+             std::int32_t outputs, std::int32_t prompt_length, float temperature,
+             std::int32_t top_k, float top_p, float min_p, float repetition_penalty,
+             std::uint64_t seed, std::vector<Token> history, std::vector<std::uint32_t> allowed) {
+            const Sampling sampling{temperature, top_k, top_p, min_p, repetition_penalty, seed};
+            new (self) OwnedSequence{{slot, start, count, outputs, prompt_length, sampling},
+                                     std::move(history),
+                                     std::move(allowed)};
+          },
+          "slot"_a, "start"_a, "count"_a, "outputs"_a = 1, "prompt_length"_a = 0,
+          "temperature"_a = 0.0, "top_k"_a = 0, "top_p"_a = 1.0, "min_p"_a = 0.0,
+          "repetition_penalty"_a = 1.0, "seed"_a = 0, "history"_a = nb::tuple(),
+          "allowed"_a = nb::tuple());
+  module.def(
+      "sample",
+      [](const Logits& logits, const OwnedSequence& sequence, std::int32_t position) {
+        return sample({logits.data(), logits.size()}, sequence.view(), position);
+      },
+      "logits"_a, "sequence"_a, "position"_a);
+  module.def(
+      "log_probability",
+      [](const Logits& logits, Token token) {
+        return log_probability({logits.data(), logits.size()}, token);
+      },
+      "logits"_a, "token"_a);
+}
+
+void bind_decoder(nb::module_& module) {
+  nb::class_<Outputs>(module, "StepResult")
+      .def_ro("tokens", &Outputs::tokens)
+      .def_ro("logprobs", &Outputs::logprobs)
+      .def_ro("logits", &Outputs::logits);
+
+  using Self = Guarded<Decoder>;
+  nb::class_<Self>(module, "Decoder")
+      .def(
+          "__init__",
+          [](Self* self, const Bundle& bundle, const std::string& name, int threads,
+             float cache_share) {
+            const LoadOptions options{.threads = threads, .cache_share = cache_share};
+            new (self) Self(without_gil([&] { return open_decoder(bundle, name, options); }));
+          },
+          "bundle"_a, "name"_a, "threads"_a = 0, "cache_share"_a = 0.8)
+      .def_prop_ro("limits", [](const Self& self) { return self.fixed().limits(); })
+      .def_prop_ro("vocabulary", [](const Self& self) { return self.fixed().vocabulary(); })
+      .def_prop_ro("free_tokens",
+                   [](Self& self) { return self.call([](auto& it) { return it.free_tokens(); }); })
+      .def("acquire", [](Self& self) { return self.call([](auto& it) { return it.acquire(); }); })
+      .def(
+          "release", [](Self& self, Slot slot) { self.call([&](auto& it) { it.release(slot); }); },
+          "slot"_a)
+      .def(
+          "fork",
+          [](Self& self, Slot slot) { return self.call([&](auto& it) { return it.fork(slot); }); },
+          "slot"_a)
+      .def(
+          "length",
+          [](Self& self, Slot slot) {
+            return self.call([&](auto& it) { return it.length(slot); });
+          },
+          "slot"_a)
+      .def("step", &step, "sequences"_a, "tokens"_a, "logits"_a = false, "logprobs"_a = false);
+}
+
+}  // namespace
+
+void bind_engines(nb::module_& module) {
+  nb::class_<Limits>(module, "Limits")
+      .def_ro("sequence_length", &Limits::sequence_length)
+      .def_ro("step_tokens", &Limits::step_tokens)
+      .def_ro("step_sequences", &Limits::step_sequences)
+      .def_ro("step_outputs", &Limits::step_outputs);
+
+  using Self = Guarded<Engine>;
+  nb::class_<Self>(module, "Engine")
+      .def(
+          "__init__",
+          [](Self* self, const Bundle& bundle, const std::string& name, int threads) {
+            new (self)
+                Self(without_gil([&] { return open_engine(bundle, name, {.threads = threads}); }));
+          },
+          "bundle"_a, "name"_a, "threads"_a = 0)
+      .def_prop_ro("limits", [](const Self& self) { return self.fixed().limits(); })
+      .def_prop_ro("inputs", [](const Self& self) { return self.fixed().inputs(); })
+      .def("run", &run, "inputs"_a, "outputs"_a);
+
+  bind_sampling(module);
+  bind_decoder(module);
+}
+
+}  // namespace trtmc::python

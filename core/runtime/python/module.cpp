@@ -1,0 +1,42 @@
+#include <cstring>
+
+#include "bindings.h"
+#include "trtmc/error.h"
+
+namespace trtmc::python {
+namespace {
+
+// A message may quote a file name or a damaged bundle, and so need not be UTF-8.
+void set_error(const char* kind, const char* message) {
+  const auto length = static_cast<Py_ssize_t>(std::strlen(message));
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message, length, "backslashreplace"));
+  if (!text.is_valid()) return;
+  const nb::object type = nb::module_::import_("trtmc.errors").attr(kind);
+  PyErr_SetObject(type.ptr(), text.ptr());
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const UsageError& error) {
+    set_error("UsageError", error.what());
+  } catch (const Error& error) {
+    set_error("Error", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace trtmc::python
+
+NB_MODULE(_runtime, module) {
+  using namespace trtmc::python;
+  // A model that a program still holds at exit is not a leak worth a message.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  nb::module_::import_("trtmc.libraries").attr("locate_libraries")();
+  bind_bundle(module);
+  bind_engines(module);
+  bind_text(module);
+  bind_generation(module);
+  bind_encoders(module);
+}
