@@ -1,4 +1,4 @@
-"""The exceptions that users see. A message says what was found, what was expected and what to do."""
+"""The errors that users see. Each says what was found, what was expected and what to do."""
 
 
 class Error(RuntimeError):

@@ -1,0 +1,108 @@
+"""Layers over packed rows. Each declares the shapes of the weights that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from trtmc.errors import Error
+from trtmc.graph.graph import Split, Tensor, broadcast
+
+if TYPE_CHECKING:
+    from trtmc.checkpoint import Weights
+
+
+def embedding(ids: Tensor, weights: Weights, count: int, width: int) -> Tensor:
+    table = ids.graph.constant(weights.tensor("weight", (count, width)))
+    return ids.graph.emit("Gather", [table, ids], (ids.rows, width), name=weights.name)
+
+
+def linear(
+    x: Tensor,
+    weights: Weights,
+    features: int,
+    *,
+    bias: bool = False,
+    split: Split | None = None,
+    transposed: bool = False,
+    scope: str = "",
+) -> Tensor:
+    """`x @ weight.T + bias`. With `transposed`, the checkpoint holds `[inputs, features]`.
+
+    A `scope` keeps weights from another folder apart from any of the same name.
+    """
+    if transposed:
+        matrix = weights.tensor("weight", (x.width, features)).transposed()
+    else:
+        matrix = weights.tensor("weight", (features, x.width))
+    stored = [matrix, weights.tensor("bias", (features,))] if bias else [matrix]
+    if scope:
+        stored = [replace(weight, name=f"{scope}/{weight.name}") for weight in stored]
+    inputs = [x, *(x.graph.constant(weight, x.dtype) for weight in stored)]
+    shape = (x.rows, features)
+    return x.graph.emit("Gemm", inputs, shape, name=weights.name, split=split, transB=1)
+
+
+def rms_norm(x: Tensor, weights: Weights, epsilon: float) -> Tensor:
+    return _norm("RMSNormalization", x, weights, ["weight"], epsilon)
+
+
+def layer_norm(x: Tensor, weights: Weights, epsilon: float) -> Tensor:
+    return _norm("LayerNormalization", x, weights, ["weight", "bias"], epsilon)
+
+
+def _norm(op: str, x: Tensor, weights: Weights, names: list[str], epsilon: float) -> Tensor:
+    vectors = [x.graph.constant(weights.tensor(name, (x.width,)), x.dtype) for name in names]
+    return x.graph.emit(op, [x, *vectors], x.shape, name=weights.name, epsilon=float(epsilon))
+
+
+def unit_length(x: Tensor) -> Tensor:
+    return x.unary("LpNormalization", axis=-1, p=2)
+
+
+def split(x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
+    return x.graph.emit_split(x, widths)
+
+
+def concatenate(parts: Sequence[Tensor]) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    shape = (parts[0].rows, sum(part.width for part in parts))
+    return parts[0].graph.emit("Concat", parts, shape, axis=1)
+
+
+def where(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    return yes.graph.emit("Where", [condition, yes, no], broadcast(condition, yes, no), yes.dtype)
+
+
+def silu(x: Tensor) -> Tensor:
+    return x * x.unary("Sigmoid")
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    return x.unary("Gelu", approximate="tanh")
+
+
+ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
+    "gelu": lambda x: x.unary("Gelu", approximate="none"),
+    "gelu_fast": _tanh_gelu,
+    "gelu_new": _tanh_gelu,
+    "gelu_pytorch_tanh": _tanh_gelu,
+    "linear": lambda x: x,
+    "quick_gelu": lambda x: x * (x * 1.702).unary("Sigmoid"),
+    "relu": lambda x: x.unary("Relu"),
+    "sigmoid": lambda x: x.unary("Sigmoid"),
+    "silu": silu,
+    "swish": silu,
+    "tanh": lambda x: x.unary("Tanh"),
+}
+
+
+def activation(x: Tensor, name: str) -> Tensor:
+    """By its name in a transformers config."""
+    if name not in ACTIVATIONS:
+        raise Error(
+            f"the activation {name!r} is not supported; these are: {', '.join(ACTIVATIONS)}"
+        )
+    return ACTIVATIONS[name](x)

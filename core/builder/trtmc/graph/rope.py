@@ -1,0 +1,139 @@
+"""Rotary position embedding, with the scalings that transformers configs name."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtmc.errors import Error
+from trtmc.graph import ops
+from trtmc.graph.graph import FLOAT32, Tensor
+from trtmc.graph.steps import DecoderStep
+from trtmc.weight import Array
+
+_KINDS = ("default", "dynamic", "linear", "llama3", "longrope", "proportional", "yarn")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RopeConfig:
+    """The keys of config.json, in the old spelling and the new. A family's config extends it."""
+
+    max_position_embeddings: int = 2048
+    original_max_position_embeddings: int | None = None
+    partial_rotary_factor: float | None = None
+    rope_parameters: dict[str, Any] | None = None
+    rope_scaling: dict[str, Any] | None = None
+    rope_theta: float = 10000.0
+
+
+@dataclass(frozen=True)
+class Rope:
+    """One step's angles, shared by every layer. Calling it rotates the two halves of each head."""
+
+    cos: Tensor  # [tokens, 1, head_width / 2]
+    sin: Tensor
+
+    @staticmethod
+    def of(step: DecoderStep, config: RopeConfig, head_width: int) -> Rope:
+        graph = step.tokens.graph
+        scaling = _Scaling(config, head_width)
+        frequencies = graph.literal(scaling.frequencies(long=False))
+        if scaling.kind == "longrope":
+            lengths = step.lengths.cast(FLOAT32).reshape(1, 1)
+            long = lengths.binary("Greater", scaling.trained_length, np.dtype(bool))
+            frequencies = ops.where(long, graph.literal(scaling.frequencies(True)), frequencies)
+        angles = step.positions.cast(FLOAT32).reshape(1, 1) * frequencies
+        waves = [angles.unary("Cos"), angles.unary("Sin")]
+        if scaling.magnitude() != 1:
+            waves = [wave * scaling.magnitude() for wave in waves]
+        return Rope(*(wave.cast(graph.dtype) for wave in waves))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        batched = x.reshape(1, x.width)  # ONNX wants [batch, sequence, heads * head_width]
+        heads = x.width // (2 * self.cos.width)
+        inputs = [batched, self.cos, self.sin]
+        rotated = x.graph.emit("RotaryEmbedding", inputs, batched.shape, num_heads=heads)
+        return rotated.reshape(x.width)
+
+
+class _Scaling:
+    def __init__(self, config: RopeConfig, width: int) -> None:
+        given = config.rope_scaling or config.rope_parameters or {}
+        self.values = {key: value for key, value in given.items() if value is not None}
+        self.kind = self.values.get("rope_type", self.values.get("type", "default"))
+        self.width = width
+        self.theta = float(self.values.get("rope_theta", config.rope_theta))
+        self.trained_length = config.original_max_position_embeddings or self.values.get(
+            "original_max_position_embeddings", config.max_position_embeddings
+        )
+        self.share = self.values.get("partial_rotary_factor", config.partial_rotary_factor or 1)
+        if self.kind in ("yarn", "longrope"):
+            self.values.setdefault("factor", config.max_position_embeddings / self.trained_length)
+        if self.kind not in _KINDS:
+            raise Error(f"RoPE type {self.kind!r} is not supported; these are: {', '.join(_KINDS)}")
+        if self.share != 1 and self.kind != "proportional":
+            raise Error(f"partial_rotary_factor {self.share} is not supported; expected 1")
+        if width % 2:
+            raise Error(f"RoPE needs an even head size, and config.json gives {width}")
+
+    def need(self, key: str) -> Any:
+        if key not in self.values:
+            raise Error(f"RoPE type {self.kind!r} needs {key}, which config.json does not give")
+        return self.values[key]
+
+    def frequencies(self, long: bool) -> Array:
+        """Radians per position for each pair, rounded as the reference rounds them."""
+        exponents = np.arange(0, self.width, 2, dtype=FLOAT32) / np.float32(self.width)
+        plain = 1 / (self.theta ** exponents.astype(np.float64)).astype(FLOAT32)
+        match self.kind:
+            case "linear":
+                scaled = plain / self.need("factor")
+            case "llama3":
+                low, high = self.need("low_freq_factor"), self.need("high_freq_factor")
+                turns = self.trained_length * plain / (2 * math.pi)
+                kept = np.clip((turns - low) / max(high - low, 1e-9), 0, 1)
+                scaled = plain * (kept + (1 - kept) / self.need("factor"))
+            case "longrope":
+                key = "long_factor" if long else "short_factor"
+                if len(self.need(key)) != len(plain):
+                    raise Error(f"{key} has {len(self.need(key))} values; expected {len(plain)}")
+                scaled = plain / np.array(self.need(key), FLOAT32)
+            case "proportional":
+                rotated = np.arange(len(plain)) < int(self.share * self.width // 2)
+                scaled = plain * rotated / self.values.get("factor", 1)
+            case "yarn":
+                stretched = self._yarn_ramp()
+                scaled = plain * (1 - stretched + stretched / self.need("factor"))
+            case _:  # `dynamic` starts to scale only beyond max_position_embeddings, our limit
+                scaled = plain
+        return np.asarray(scaled, FLOAT32)
+
+    def _yarn_ramp(self) -> Array:
+        def pair_making(turns: float) -> float:
+            """The pair that makes this many turns over the trained length."""
+            period = self.trained_length / (turns * 2 * math.pi)
+            return self.width * math.log(period) / (2 * math.log(self.theta))
+
+        low = pair_making(self.values.get("beta_fast") or 32)
+        high = pair_making(self.values.get("beta_slow") or 1)
+        if self.values.get("truncate", True):
+            low, high = math.floor(low), math.ceil(high)
+        low, high = max(low, 0), min(high, self.width - 1)
+        return np.clip((np.arange(self.width // 2) - low) / ((high - low) or 0.001), 0, 1)
+
+    def magnitude(self) -> float:
+        """What cos and sin are multiplied by."""
+        if self.kind not in ("yarn", "longrope"):
+            return 1
+        if "attention_factor" in self.values:
+            return float(self.values["attention_factor"])
+        growth = math.log(max(self.need("factor"), 1))
+        if self.kind == "longrope":
+            return math.sqrt(1 + growth / math.log(self.trained_length))
+        mscale, all_dims = self.values.get("mscale"), self.values.get("mscale_all_dim")
+        if mscale and all_dims:
+            return float((1 + 0.1 * mscale * growth) / (1 + 0.1 * all_dims * growth))
+        return 1 + 0.1 * growth
