@@ -1,0 +1,54 @@
+"""Backend compilers. Each is a package with `resolve` and `compile_graph`."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from trtmc.errors import UsageError
+from trtmc.progress import announce
+
+if TYPE_CHECKING:
+    from trtmc.bundle import BundleWriter
+    from trtmc.graph import Graph
+
+_BACKENDS = ("cpu", "cuda")
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    precision: str
+    sm: int | None = None
+
+
+def resolve_target(
+    backend: str, precision: str | None, sm: int | None, stored_dtype: str | None
+) -> Target:
+    """Fill in the defaults, and refuse what the backend cannot do."""
+    if backend == "auto":
+        backend, reason = _choose(sm)
+        announce(f"--backend auto chose {backend}: {reason}")
+    if backend not in _BACKENDS:
+        raise UsageError(
+            f"the backend {backend!r} is not available; use one of auto, {', '.join(_BACKENDS)}"
+        )
+    target: Target = _module(backend).resolve(precision, sm, stored_dtype)
+    return target
+
+
+def compile_graph(graph: Graph, writer: BundleWriter) -> None:
+    _module(graph.request.backend).compile_graph(graph, writer)
+
+
+def _choose(sm: int | None) -> tuple[str, str]:
+    if sm is not None:
+        return "cuda", f"--sm {sm} names a GPU"
+    usable, reason = _module("cuda").local_support()
+    return "cuda" if usable else "cpu", reason
+
+
+def _module(backend: str) -> ModuleType:
+    return importlib.import_module(f"trtmc.backends.{backend}")

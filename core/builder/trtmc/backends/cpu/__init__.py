@@ -1,0 +1,33 @@
+"""The `cpu` backend: an ONNX model for ONNX Runtime, which fuses it further as it loads."""
+
+from trtmc.backends import Target
+from trtmc.backends.description import Limits, describe, is_decoder
+from trtmc.bundle import BundleWriter
+from trtmc.errors import UsageError
+from trtmc.graph import Graph
+from trtmc.graph.export import is_small, to_onnx
+from trtmc.graph.passes import merge_linears
+
+_NATIVE = ("trtmc.CachedAttention", "trtmc.PackedAttention")
+
+
+def resolve(precision: str | None, sm: int | None, stored_dtype: str | None) -> Target:
+    if sm is not None:
+        raise UsageError("--sm names a GPU, and the backend is cpu; add --backend cuda")
+    if precision not in (None, "fp32"):
+        raise UsageError(
+            f"the cpu backend computes in fp32, not {precision}; "
+            "leave out --precision, or add --backend cuda"
+        )
+    return Target("cpu", "fp32")
+
+
+def compile_graph(graph: Graph, writer: BundleWriter) -> None:
+    merge_linears(graph)
+    stored = [tensor for tensor in graph.constants() if not is_small(tensor)]
+    weights = [(tensor.weight, tensor.dtype) for tensor in stored if tensor.weight]
+    offsets = writer.add_weights(f"{graph.name}.weights", weights)
+    model = to_onnx(graph, dict(zip(stored, offsets, strict=True)), _NATIVE)
+    writer.add(f"{graph.name}.onnx", model.SerializeToString())
+    limits = Limits.of(graph, tokens=512 if is_decoder(graph) else 1024, sequences=64)
+    writer.add_json(f"{graph.name}.engine", describe(graph, limits))

@@ -1,0 +1,150 @@
+#include "common/description.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/pages.h"
+#include "trtmc/error.h"
+
+namespace trtmc {
+namespace {
+
+using nlohmann::json;
+
+std::int32_t read_size(const Bundle& bundle, const json& value, std::int64_t most = 1 << 30) {
+  const auto size = value.get<std::int64_t>();
+  if (size < 1 || size > most) bundle.damaged("a graph has an impossible size");
+  return static_cast<std::int32_t>(size);
+}
+
+Port read_port(const Bundle& bundle, const json& entry) {
+  Port port{.name = entry.at("name"), .integer = entry.at("dtype") == "int32"};
+  const json& shape = entry.at("shape");
+  if (shape.at(0) == "tokens") port.rows = &Sizes::tokens;
+  if (shape.at(0) == "sequences") port.rows = &Sizes::sequences;
+  if (shape.at(0) == "outputs") port.rows = &Sizes::outputs;
+  if (port.rows == nullptr) bundle.damaged(port.name + " has an unknown axis");
+  std::int64_t elements = 1;
+  for (std::size_t axis = 1; axis < shape.size(); ++axis) {
+    port.row_shape.push_back(read_size(bundle, shape[axis], (1 << 30) / elements));
+    elements *= port.row_shape.back();
+  }
+  return port;
+}
+
+// Gives the longest sequence.
+std::int32_t check_packing(std::span<const std::int32_t> table, const Sizes& sizes,
+                           const Limits& limits) {
+  std::int64_t row = 0;
+  std::int32_t longest = 0;
+  for (std::size_t i = 0; i + 1 < table.size(); i += 2) {
+    const std::int32_t count = table[i + 1];
+    if (table[i] != row || count < 1 || count > limits.sequence_length) {
+      fail("sequence ", i / 2, " has ", count, " rows from row ", table[i], "; expected 1 to ",
+           limits.sequence_length, " rows from row ", row);
+    }
+    row += count;
+    longest = std::max(longest, count);
+  }
+  if (row != sizes.tokens) fail("the sequences have ", row, " rows and the inputs ", sizes.tokens);
+  return longest;
+}
+
+}  // namespace
+
+Shape Port::shape(const Sizes& sizes) const {
+  Shape whole{sizes.*rows};
+  for (const std::int64_t axis : row_shape) whole.push_back(axis);
+  return whole;
+}
+
+std::int64_t Port::elements(const Sizes& sizes) const {
+  std::int64_t count = sizes.*rows;
+  for (const std::int64_t axis : row_shape) count *= axis;
+  return count;
+}
+
+Description::Description(const Bundle& bundle, const std::string& graph) {
+  try {
+    const json root = json::parse(bundle.text(graph + ".engine"));
+    const json& most = root.at("limits");
+    limits = {.sequence_length = read_size(bundle, most.at("sequence_length")),
+              .step_tokens = read_size(bundle, most.at("step_tokens")),
+              .step_sequences = read_size(bundle, most.at("step_sequences")),
+              .step_outputs = read_size(bundle, most.at("step_outputs"))};
+    element_bytes = root.at("precision") == "fp32" ? 4 : 2;
+    for (const json& entry : root.at("inputs")) {
+      inputs.push_back(read_port(bundle, entry));
+      input_names.push_back(inputs.back().name);
+    }
+    for (const json& entry : root.at("outputs")) outputs.push_back(read_port(bundle, entry));
+    for (const json& entry : root.at("caches")) {
+      caches.push_back({read_size(bundle, entry.at("kv_heads"), 1 << 12),
+                        read_size(bundle, entry.at("key_width"), 1 << 16),
+                        read_size(bundle, entry.at("value_width"), 1 << 16)});
+    }
+  } catch (const json::exception&) {
+    bundle.damaged("section " + graph + ".engine is not the expected JSON");
+  }
+}
+
+Call Description::bind(std::span<const NamedInput> given) const {
+  if (!caches.empty()) fail("this graph has a cache; open it as a decoder");
+  Call call;
+  std::span<const std::int32_t> packing;
+  for (const Port& port : inputs) {
+    const auto input = std::ranges::find(given, port.name, &NamedInput::name);
+    if (input == given.end()) fail("the input ", port.name, " is missing");
+    const auto* integers = std::get_if<std::span<const std::int32_t>>(&input->values);
+    if ((integers != nullptr) != port.integer) {
+      fail("the input ", port.name, " must be ", port.integer ? "int32" : "float32");
+    }
+    const std::int64_t rows = input->shape.empty() ? 0 : input->shape[0];
+    const auto most = port.rows == &Sizes::tokens      ? limits.step_tokens
+                      : port.rows == &Sizes::sequences ? limits.step_sequences
+                                                       : limits.step_outputs;
+    if (rows < 1 || rows > most) {
+      fail("the input ", port.name, " has ", rows, " rows; expected 1 to ", most);
+    }
+    if (call.sizes.*port.rows == 0) call.sizes.*port.rows = static_cast<std::int32_t>(rows);
+    std::visit(
+        [&](auto values) {
+          if (input->shape != port.shape(call.sizes) ||
+              std::ssize(values) != port.elements(call.sizes)) {
+            fail("the input ", port.name, " has the wrong shape; expected ", call.sizes.*port.rows,
+                 " rows and ", port.elements(call.sizes), " values");
+          }
+          call.inputs.push_back(values.data());
+        },
+        input->values);
+    if (port.name == "sequences" && integers != nullptr) packing = *integers;
+  }
+  if (!packing.empty()) call.sizes.longest = check_packing(packing, call.sizes, limits);
+  return call;
+}
+
+std::size_t Description::output(const std::string& name) const {
+  const auto found = std::ranges::find(outputs, name, &Port::name);
+  if (found == outputs.end()) fail("the graph has no output ", name);
+  return found - outputs.begin();
+}
+
+std::vector<Array<float>> Description::allocate(std::span<const std::string> names,
+                                                const Sizes& sizes) const {
+  std::vector<Array<float>> arrays;
+  arrays.reserve(names.size());
+  for (const std::string& name : names) {
+    const Port& port = outputs[output(name)];
+    arrays.push_back({port.shape(sizes), std::vector<float>(port.elements(sizes))});
+  }
+  return arrays;
+}
+
+std::int64_t Description::page_bytes() const {
+  if (caches.empty()) fail("this graph has no cache, so it is not a decoder");
+  std::int64_t elements = 0;
+  for (const CacheShape& cache : caches) elements += cache.token_elements();
+  return elements * element_bytes * kPageTokens;
+}
+
+}  // namespace trtmc

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "trtmc/engine.h"
+
+namespace trtmc {
+
+/// The sizes of one call.
+struct Sizes {
+  std::int32_t tokens = 0;
+  std::int32_t sequences = 0;
+  std::int32_t outputs = 0;
+  std::int32_t longest = 0;  ///< the most rows in one sequence
+};
+
+/// An input or output of a graph. Only its first axis varies.
+struct Port {
+  std::string name;
+  bool integer = false;
+  std::int32_t Sizes::* rows = nullptr;
+  Shape row_shape;
+
+  Shape shape(const Sizes& sizes) const;
+  std::int64_t elements(const Sizes& sizes) const;
+};
+
+struct CacheShape {
+  std::int64_t kv_heads = 0;
+  std::int64_t key_width = 0;
+  std::int64_t value_width = 0;
+
+  std::int64_t token_elements() const { return kv_heads * (key_width + value_width); }
+  bool operator==(const CacheShape&) const = default;
+};
+
+/// One call's inputs, checked and in the order of `Description::inputs`.
+struct Call {
+  Sizes sizes;
+  std::vector<const void*> inputs;
+};
+
+/// The section `<graph>.engine`.
+struct Description {
+  Description(const Bundle& bundle, const std::string& graph);
+
+  /// Checks the inputs' types, shapes and packing against the graph and its limits.
+  Call bind(std::span<const NamedInput> given) const;
+  /// Index into `outputs`.
+  std::size_t output(const std::string& name) const;
+  /// Room for the named outputs of a call.
+  std::vector<Array<float>> allocate(std::span<const std::string> names, const Sizes& sizes) const;
+  /// The size of a page of all caches. Throws if there is no cache.
+  std::int64_t page_bytes() const;
+
+  Limits limits;
+  std::int64_t element_bytes = 0;
+  std::vector<Port> inputs;
+  std::vector<std::string> input_names;
+  std::vector<Port> outputs;
+  std::vector<CacheShape> caches;
+};
+
+}  // namespace trtmc

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "common/description.h"
+#include "common/pages.h"
+#include "trtmc/engine.h"
+
+namespace trtmc {
+
+/// A step as the graph's inputs.
+struct PackedStep {
+  struct Output {
+    const Sequence* sequence;
+    std::int32_t position;
+  };
+
+  Call call;
+  /// Every sequence's pages, end to end. Column 3 of the input `sequences` indexes it.
+  std::vector<PageMemory::Address> pages;
+  /// The rows that want a token. A graph needs at least one, so `call.sizes.outputs` is 1 for none.
+  std::vector<Output> outputs;
+};
+
+/// The checks and bookkeeping of a decoder with a paged cache. A backend adds `execute`.
+class PagedDecoder : public Decoder {
+ public:
+  const Limits& limits() const final { return limits_; }
+  const Capabilities& capabilities() const final { return kCapabilities; }
+  std::int32_t vocabulary() const final { return vocabulary_; }
+  std::int64_t free_tokens() const final { return table_.free_tokens(); }
+  Slot acquire() final { return table_.acquire(); }
+  void release(Slot slot) noexcept final { table_.release(slot); }
+  std::int32_t length(Slot slot) const final { return table_.length(slot); }
+  Slot fork(Slot slot) final { return table_.fork(slot); }
+  StepResult step(const Step& step) final;
+
+ protected:
+  PagedDecoder(const Bundle& bundle, const Description& description,
+               std::unique_ptr<PageMemory> memory);
+  virtual StepResult execute(const Step& step, const PackedStep& packed) = 0;
+
+ private:
+  static constexpr Capabilities kCapabilities{
+      .paging = true, .fork = true, .rollback = true, .mixed_steps = true};
+
+  void check(const Step& step) const;
+  void check(const Sequence& sequence) const;
+  void pack(const Step& step);
+
+  Limits limits_;
+  std::int32_t vocabulary_ = 0;
+  PageTable table_;
+  // Kept between steps, so that a step allocates nothing.
+  PackedStep packed_;
+  std::vector<std::int32_t> tokens_, positions_, lengths_, output_rows_, sequences_;
+  std::vector<const std::vector<std::int32_t>*> inputs_;
+};
+
+}  // namespace trtmc

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "trtmc/engine.h"
+
+namespace trtmc {
+
+/// A page holds this many tokens of every cache of a graph. Compiled kernels assume it.
+inline constexpr std::int32_t kPageTokens = 64;
+
+/// Where pages live: on the host or on a device.
+class PageMemory {
+ public:
+  using Address = std::uint64_t;
+  virtual ~PageMemory() = default;
+  /// The most pages that may exist.
+  virtual std::int64_t capacity() const = 0;
+  /// A new page, which lives as long as this object.
+  virtual Address allocate() = 0;
+  virtual void copy(Address to, Address from) = 0;
+};
+
+/// Which pages each slot owns. Forks share pages, and a shared page is copied before it is written.
+class PageTable {
+ public:
+  using Address = PageMemory::Address;
+
+  explicit PageTable(std::unique_ptr<PageMemory> memory) : memory_(std::move(memory)) {}
+
+  Slot acquire();
+  Slot fork(Slot slot);
+  void release(Slot slot) noexcept;
+  std::int32_t length(Slot slot) const { return at(slot).length; }
+  std::span<const Address> pages(Slot slot) const { return at(slot).pages; }
+  std::int64_t free_tokens() const;
+
+  /// Gives each slot pages of its own for the rows of its sequence, and its new length. If there is
+  /// no room it throws, and changes nothing.
+  void extend(std::span<const Sequence> sequences);
+
+ private:
+  struct State {
+    bool open = false;
+    std::int32_t length = 0;
+    std::vector<Address> pages;
+  };
+
+  const State& at(Slot slot) const;
+  Address take();
+  void keep_first(State& state, std::size_t pages) noexcept;
+
+  std::unique_ptr<PageMemory> memory_;
+  std::vector<State> slots_;
+  std::unordered_map<Address, std::int32_t> owners_;  // of every page that exists
+  std::vector<Address> spare_;
+};
+
+}  // namespace trtmc

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/description.h"
+#include "common/pages.h"
+
+namespace trtmc {
+
+/// One sequence's part in one attention node.
+///
+/// From `offset` on, each page holds keys as [kv_heads, key_width, 64], so that a vector spans
+/// tokens, and then values as [kv_heads, 64, value_width].
+struct AttentionJob {
+  CacheShape shape;
+  std::int64_t heads = 0;
+  float scale = 1;
+  bool causal = false;
+  const PageMemory::Address* pages = nullptr;
+  std::int64_t offset = 0;
+  std::int64_t start = 0;    ///< tokens already in the pages
+  std::int64_t count = 0;    ///< new rows
+  const float* q = nullptr;  ///< [count, heads, key_width]
+  const float* k = nullptr;  ///< [count, kv_heads, key_width]
+  const float* v = nullptr;  ///< [count, kv_heads, value_width]
+  float* out = nullptr;      ///< [count, heads, value_width]
+
+  /// The (row, head) pairs that read one key head, counted head first.
+  std::int64_t queries() const { return count * (heads / shape.kv_heads); }
+};
+
+/// Writes the new keys and values of one head into the pages.
+void append(const AttentionJob& job, std::int64_t kv_head);
+
+/// Attends for the queries [first, last) of one key head. How they are divided changes no result.
+void attend(const AttentionJob& job, std::int64_t kv_head, std::int64_t first, std::int64_t last);
+
+}  // namespace trtmc

@@ -1,0 +1,138 @@
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "common/paged_decoder.h"
+#include "cpu/host.h"
+#include "cpu/session.h"
+#include "trtmc/error.h"
+#include "trtmc/generation/sampler.h"
+
+namespace trtmc {
+namespace {
+
+int threads(const LoadOptions& options) {
+  return options.threads > 0 ? options.threads : usable_cores();
+}
+
+class CpuEngine final : public Engine {
+ public:
+  CpuEngine(const Bundle& bundle, const std::string& name, const LoadOptions& options)
+      : session_(bundle, name, threads(options)) {}
+
+  const Limits& limits() const override { return session_.description().limits; }
+  const std::vector<std::string>& inputs() const override {
+    return session_.description().input_names;
+  }
+
+  std::vector<Array<float>> run(std::span<const NamedInput> inputs,
+                                std::span<const std::string> outputs) override {
+    const Description& description = session_.description();
+    const Call call = description.bind(inputs);
+    std::vector<Array<float>> results = description.allocate(outputs, call.sizes);
+    std::vector<Session::Output> targets;
+    targets.reserve(outputs.size());
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      targets.push_back({description.output(outputs[i]), results[i].values.data()});
+    }
+    session_.run(call, targets);
+    return results;
+  }
+
+ private:
+  Session session_;
+};
+
+class HostPages final : public PageMemory {
+ public:
+  HostPages(std::int64_t page_bytes, float share)
+      : bytes_(page_bytes),
+        capacity_(static_cast<std::int64_t>(available_memory() * double{share}) / bytes_) {}
+
+  std::int64_t capacity() const override { return capacity_; }
+
+  Address allocate() override {
+    // Zeroed, because attention multiplies whole vectors of keys, used or not.
+    pages_.emplace_back(std::calloc(bytes_ + kCacheLine, 1));
+    if (!pages_.back()) fail("out of memory for the cache; run fewer or shorter sequences at once");
+    return (reinterpret_cast<Address>(pages_.back().get()) + kCacheLine - 1) / kCacheLine *
+           kCacheLine;
+  }
+
+  void copy(Address to, Address from) override {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes_);
+  }
+
+ private:
+  static constexpr std::size_t kCacheLine = 64;
+  struct Free {
+    void operator()(void* page) const { std::free(page); }
+  };
+
+  std::int64_t bytes_;
+  std::int64_t capacity_;
+  std::vector<std::unique_ptr<void, Free>> pages_;
+};
+
+class CpuDecoder final : public PagedDecoder {
+ public:
+  CpuDecoder(const Bundle& bundle, std::unique_ptr<Session> session, float cache_share)
+      : PagedDecoder(bundle, session->description(),
+                     std::make_unique<HostPages>(session->description().page_bytes(), cache_share)),
+        session_(std::move(session)),
+        logits_index_(session_->description().output("logits")) {}
+
+ private:
+  StepResult execute(const Step& step, const PackedStep& packed) override {
+    const std::size_t width = vocabulary();
+    logits_.resize(packed.call.sizes.outputs * width);
+    const Session::Output target{logits_index_, logits_.data()};
+    session_->run(packed.call, {&target, 1}, packed.pages);
+
+    StepResult result;
+    const float* row = logits_.data();
+    for (const PackedStep::Output& output : packed.outputs) {
+      result.tokens.push_back(sample({row, width}, *output.sequence, output.position));
+      if (step.logprobs)
+        result.logprobs.push_back(log_probability({row, width}, result.tokens.back()));
+      row += width;
+    }
+    if (step.logits) {
+      logits_.resize(packed.outputs.size() * width);
+      result.logits = {{std::ssize(packed.outputs), vocabulary()}, std::exchange(logits_, {})};
+    }
+    return result;
+  }
+
+  std::unique_ptr<Session> session_;
+  std::size_t logits_index_;
+  std::vector<float> logits_;
+};
+
+class CpuBackend final : public Backend {
+  BackendStatus probe(const LoadOptions& options) const override {
+    return {true, "ONNX Runtime " + ort::version() + " on " + std::to_string(threads(options)) +
+                      " threads"};
+  }
+
+  std::unique_ptr<Engine> engine(const Bundle& bundle, const std::string& name,
+                                 const LoadOptions& options) const override {
+    return std::make_unique<CpuEngine>(bundle, name, options);
+  }
+
+  std::unique_ptr<Decoder> decoder(const Bundle& bundle, const std::string& name,
+                                   const LoadOptions& options) const override {
+    // The session comes first, so that the cache's share is of the memory that the weights leave.
+    auto session = std::make_unique<Session>(bundle, name, threads(options));
+    return std::make_unique<CpuDecoder>(bundle, std::move(session), options.cache_share);
+  }
+};
+
+}  // namespace
+}  // namespace trtmc
+
+const trtmc::Backend* trtmc_backend() {
+  static const trtmc::CpuBackend backend;
+  return &backend;
+}

@@ -1,0 +1,79 @@
+#include "cpu/session.h"
+
+#include "trtmc/error.h"
+
+namespace trtmc {
+namespace {
+
+// One for the process. It is never released, since a session may outlive static destructors.
+const ort::Env* environment() {
+  static const ort::Env* const shared = [] {
+    constexpr int kFatalOnly = 4;  // errors reach the caller as exceptions
+    ort::Env* env = nullptr;
+    ort::CreateEnv(kFatalOnly, "trtmc", &env);
+    ort::DisableTelemetryEvents(env);
+    return env;
+  }();
+  return shared;
+}
+
+}  // namespace
+
+Session::Session(const Bundle& bundle, const std::string& graph, int threads)
+    : bundle_(bundle),
+      description_(bundle, graph),
+      attention_{.caches = description_.caches, .threads = threads} {
+  const ort::Env* env = environment();
+  memory_ = ort::make<ort::OwnedMemoryInfo>(ort::CreateCpuMemoryInfo, 0, 0);
+  domain_ = ort::make<ort::OwnedOpDomain>(ort::CreateCustomOpDomain, "trtmc");
+  ort::CustomOpDomain_Add(domain_.get(), &cached_attention_);
+  ort::CustomOpDomain_Add(domain_.get(), &packed_attention_);
+
+  const auto options = ort::make<ort::OwnedSessionOptions>(ort::CreateSessionOptions);
+  ort::AddCustomOpDomain(options.get(), domain_.get());
+  ort::SetIntraOpNumThreads(options.get(), threads);
+  ort::DisableMemPattern(options.get());  // it keeps a pattern for every shape it has seen
+  // The model names a file, "weights", which is a section: so the bundle's own name never matters.
+  const std::string_view weights = bundle_.text(graph + ".weights");
+  const char* name = "weights";
+  const char* data = weights.data();
+  const std::size_t size = weights.size();
+  ort::AddSessionConfigEntry(options.get(),
+                             "session.use_external_initializer_file_buffers_directly", "1");
+  if (size > 0)
+    ort::AddExternalInitializersFromFilesInMemory(options.get(), &name, &data, &size, 1);
+
+  const std::string_view model = bundle_.text(graph + ".onnx");
+  try {
+    session_ = ort::make<ort::OwnedSession>(ort::CreateSessionFromArray, env, model.data(),
+                                            model.size(), options.get());
+  } catch (const Error& error) {
+    fail("cannot load the graph of ", bundle.path().string(),
+         "; if it is damaged, build it again. ", error.what());
+  }
+}
+
+void Session::run(const Call& call, std::span<const Output> outputs,
+                  std::span<const PageMemory::Address> pages) {
+  // Inputs first, then outputs.
+  std::vector<ort::OwnedValue> owned;
+  std::vector<ort::Value*> values;
+  std::vector<const char*> names;
+  const auto add = [&](const Port& port, const void* data) {
+    const Shape shape = port.shape(call.sizes);
+    owned.push_back(ort::make<ort::OwnedValue>(
+        ort::CreateTensorWithDataAsOrtValue, memory_.get(), data, port.elements(call.sizes) * 4,
+        shape.data(), shape.size(), port.integer ? ort::Type::kInt32 : ort::Type::kFloat));
+    values.push_back(owned.back().get());
+    names.push_back(port.name.c_str());
+  };
+  const std::size_t inputs = call.inputs.size();
+  for (std::size_t i = 0; i < inputs; ++i) add(description_.inputs[i], call.inputs[i]);
+  for (const Output& output : outputs) add(description_.outputs[output.index], output.values);
+
+  attention_.pages = pages;
+  ort::Run(session_.get(), nullptr, names.data(), values.data(), inputs, names.data() + inputs,
+           outputs.size(), values.data() + inputs);
+}
+
+}  // namespace trtmc

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/description.h"
+#include "cpu/attention_op.h"
+#include "cpu/ort.h"
+
+namespace trtmc {
+
+/// One graph in ONNX Runtime, with its weights read from the bundle's mapping.
+class Session {
+ public:
+  struct Output {
+    std::size_t index;  ///< into `Description::outputs`
+    float* values;      ///< with room for the whole output
+  };
+
+  Session(const Bundle& bundle, const std::string& graph, int threads);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  const Description& description() const { return description_; }
+  void run(const Call& call, std::span<const Output> outputs,
+           std::span<const PageMemory::Address> pages = {});
+
+ private:
+  Bundle bundle_;
+  Description description_;
+  AttentionState attention_;
+  AttentionOp cached_attention_{attention_, true};
+  AttentionOp packed_attention_{attention_, false};
+  ort::OwnedOpDomain domain_;
+  ort::OwnedMemoryInfo memory_;
+  ort::OwnedSession session_;
+};
+
+}  // namespace trtmc
