@@ -111,8 +111,8 @@ class BundleWriter:
 
         compile_graph(graph, self)
 
-    def add_tokenizer(self, checkpoint: Checkpoint) -> None:
-        """Adds `tokenizer`, and `chat_template` if there is one."""
+    def add_tokenizer(self, checkpoint: Checkpoint, lowercase: bool = False) -> None:
+        """Adds `tokenizer`, which may lower-case first, and `chat_template` if there is one."""
         from trtmc.checkpoint.layout import has_tokenizer
 
         if not has_tokenizer(checkpoint.folder):
@@ -127,6 +127,12 @@ class BundleWriter:
         from trtmc.text.tokenizer import load_tokenizer, tokenizer_section
 
         tokenizer = load_tokenizer(checkpoint.folder)
+        if lowercase:
+            from tokenizers import normalizers
+
+            pipeline = tokenizer.backend_tokenizer
+            steps = filter(None, [normalizers.Lowercase(), pipeline.normalizer])
+            pipeline.normalizer = normalizers.Sequence(list(steps))
         self.add("tokenizer", tokenizer_section(tokenizer))
         if (template := chat_template_section(tokenizer)) is not None:
             self.add("chat_template", template)

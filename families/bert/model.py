@@ -1,0 +1,75 @@
+"""BERT: learned positions and post-norm layers of bidirectional attention."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trtmc.bundle import BundleWriter
+from trtmc.checkpoint import Checkpoint, Weights
+from trtmc.graph import EncoderStep, Graph, Tensor, ops
+from trtmc.request import BuildRequest
+from trtmc.text.embedding import add_text_encoder
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    intermediate_size: int = 3072
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    hidden_act: str = "gelu"
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    layer_norm_eps: float = 1e-12
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
+
+
+def build(request: BuildRequest, writer: BundleWriter) -> None:
+    checkpoint = Checkpoint(request)
+    config = checkpoint.config(BertConfig)
+    graph = Graph("encoder", request)
+    step = EncoderStep(graph, config.max_position_embeddings)
+
+    root = checkpoint.weights
+    model = root / "bert" if root.has("bert") else root
+    x = embeddings(step, model / "embeddings", config)
+    for index in range(config.num_hidden_layers):
+        graph.mark_boundary(x)
+        layer = model / "encoder" / "layer" / index
+        mixed = attention(x, layer / "attention" / "self", config, step)
+        x = add_and_norm(x, mixed, layer / "attention" / "output", config)
+        x = add_and_norm(x, expand(x, layer / "intermediate", config), layer / "output", config)
+    graph.mark_boundary(x)
+
+    add_text_encoder(writer, checkpoint, step, x, config.vocab_size, config.type_vocab_size)
+
+
+def embeddings(step: EncoderStep, weights: Weights, config: BertConfig) -> Tensor:
+    word, kind, position = (
+        ops.embedding(ids, weights / name, count, config.hidden_size)
+        for ids, name, count in (
+            (step.tokens, "word_embeddings", config.vocab_size),
+            (step.token_types, "token_type_embeddings", config.type_vocab_size),
+            (step.positions, "position_embeddings", config.max_position_embeddings),
+        )
+    )
+    return ops.layer_norm(word + kind + position, weights / "LayerNorm", config.layer_norm_eps)
+
+
+def attention(x: Tensor, weights: Weights, config: BertConfig, step: EncoderStep) -> Tensor:
+    q, k, v = (
+        ops.linear(x, weights / name, x.width, bias=True, split="outputs")
+        for name in ("query", "key", "value")
+    )
+    return step.attention(q, k, v, config.num_attention_heads)
+
+
+def expand(x: Tensor, weights: Weights, config: BertConfig) -> Tensor:
+    hidden = ops.linear(x, weights / "dense", config.intermediate_size, bias=True, split="outputs")
+    return ops.activation(hidden, config.hidden_act)
+
+
+def add_and_norm(x: Tensor, branch: Tensor, weights: Weights, config: BertConfig) -> Tensor:
+    x += ops.linear(branch, weights / "dense", x.width, bias=True, split="inputs")
+    return ops.layer_norm(x, weights / "LayerNorm", config.layer_norm_eps)

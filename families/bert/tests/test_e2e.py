@@ -1,0 +1,155 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+from transformers import AutoModel, AutoTokenizer, BertConfig, BertForMaskedLM, BertModel
+
+import trtmc
+from support import families
+from support.checkpoints import PAD, VOCABULARY, byte_tokenizer, edit_json, randomise, save_tiny
+
+TINY = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "max_position_embeddings": 160,
+    "pad_token_id": PAD,
+}
+SWITCHES = {"plain": {}, "relu": {"hidden_act": "relu"}, "epsilon": {"layer_norm_eps": 0.1}}
+TEXTS = ["A cat.", "", "Longer Than One Tile Of Keys. " * 5, "Žižkov 🙂"]
+MODES = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+
+def tiny(tmp_path, model_class=BertModel, **switches):
+    config = BertConfig(**TINY | switches)
+    save_tiny(tmp_path / "tiny", model_class, config, byte_tokenizer(encoder=True))
+    return tmp_path / "tiny"
+
+
+def sentence_model(tmp_path, *after, **settings):
+    stack = [modules.Transformer(str(tiny(tmp_path))), *after]
+    SentenceTransformer(modules=stack, device="cpu", **settings).save(
+        str(tmp_path / "sentence"), create_model_card=False
+    )
+    return tmp_path / "sentence"
+
+
+@torch.no_grad()
+def check_hidden_states(folder, target):
+    reference, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    inputs = [*TEXTS, ("Who sat?", "A cat did.")]
+    results = families.load(folder, folder.parent, target).encode(inputs)
+    for text, result in zip(inputs, results, strict=True):
+        encoded = tokenizer(*text if isinstance(text, tuple) else [text], return_tensors="pt")
+        assert list(result.token_ids) == encoded["input_ids"][0].tolist()
+        expected = reference(**encoded).last_hidden_state[0]
+        families.assert_within(
+            result.hidden_states, expected, families.thresholds(__file__, target)
+        )
+
+
+def check_embeddings(checkpoint, tmp_path, target, texts=TEXTS):
+    expected = SentenceTransformer(str(checkpoint), device="cpu").encode(texts)
+    model, limits = (
+        families.load(checkpoint, tmp_path, target),
+        families.thresholds(__file__, target),
+    )
+    families.assert_within(model.embed(texts), expected, limits)
+    families.assert_within(
+        np.concatenate([model.embed([text]) for text in texts]), expected, limits
+    )
+
+
+@pytest.mark.parametrize("target", families.TARGETS)
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_each_config_switch_matches_transformers(tmp_path, switch, target):
+    check_hidden_states(tiny(tmp_path, **SWITCHES[switch]), target)
+
+
+@pytest.mark.parametrize("target", families.HALF_TARGETS)
+def test_half_precision_matches_transformers(tmp_path, target):
+    check_hidden_states(tiny(tmp_path), target)
+
+
+def test_compiles_for_every_gpu_backend(tmp_path):
+    families.check_compiles(tiny(tmp_path), tmp_path)
+
+
+def test_tensor_names_under_a_head_match_transformers(tmp_path):
+    check_hidden_states(tiny(tmp_path, BertForMaskedLM), families.CPU)
+
+
+def test_a_plain_checkpoint_embeds_as_sentence_transformers(tmp_path):
+    check_embeddings(tiny(tmp_path), tmp_path, families.CPU)
+
+
+@pytest.mark.parametrize("target", families.TARGETS)
+@pytest.mark.parametrize("mode", [*MODES, ("mean", "cls")], ids=str)
+def test_each_pooling_matches_sentence_transformers(tmp_path, mode, target):
+    check_embeddings(sentence_model(tmp_path, modules.Pooling(48, mode)), tmp_path, target)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["cls_token"],
+        ["lasttoken", "max_tokens", "mean_tokens"],
+        ["weightedmean_tokens", "mean_sqrt_len_tokens"],
+    ],
+    ids=str,
+)
+def test_old_pooling_spelling_matches_sentence_transformers(tmp_path, flags):
+    folder = sentence_model(tmp_path, modules.Pooling(48))
+    config = {"word_embedding_dimension": 48} | {f"pooling_mode_{flag}": True for flag in flags}
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps(config))
+    check_embeddings(folder, tmp_path, families.CPU)
+
+
+@pytest.mark.parametrize("target", families.TARGETS)
+def test_dense_layers_prompt_and_cut_match_sentence_transformers(tmp_path, target):
+    folder = sentence_model(
+        tmp_path,
+        modules.Pooling(48),
+        randomise(modules.Dense(48, 40, use_residual=True), seed=1),
+        randomise(modules.Dense(40, 40, bias=False, activation_function=None), seed=2),
+        modules.Normalize(),
+        prompts={"query": "q: "},
+        default_prompt_name="query",
+        truncate_dim=24,
+    )
+    check_embeddings(folder, tmp_path, target)
+
+
+def test_lower_casing_and_length_setting_match_sentence_transformers(tmp_path):
+    folder = sentence_model(tmp_path, modules.Pooling(48))
+    edit_json(folder / "sentence_bert_config.json", do_lower_case=True, max_seq_length=20)
+    with pytest.warns(UserWarning):
+        check_embeddings(folder, tmp_path, families.CPU)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "named"),
+    [
+        ("config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
+        ("config.json", {"is_decoder": True}, "is_decoder"),
+        ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
+    ],
+)
+def test_what_is_not_implemented_fails_the_build_by_name(tmp_path, file, change, named):
+    folder = sentence_model(tmp_path, modules.Pooling(48))
+    edit_json(folder / file, **change)
+    with pytest.raises(trtmc.Error, match=named):
+        trtmc.build(folder, tmp_path / "x.bundle")
+
+
+@pytest.mark.parametrize("target", [*families.TARGETS, families.HALF_TARGETS[0]])
+@pytest.mark.parametrize("case", families.manifests(__file__))
+def test_real_checkpoint_gives_sentence_transformers_vectors(tmp_path, case, target):
+    too_long = " ".join(case["inputs"]) * 30
+    with pytest.warns(UserWarning):
+        check_embeddings(case["checkpoint"], tmp_path, target, [*case["inputs"], too_long])

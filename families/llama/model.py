@@ -1,0 +1,88 @@
+"""Llama: pre-norm layers of grouped-query attention with RoPE and a gated MLP."""
+
+from dataclasses import dataclass
+
+from trtmc.bundle import BundleWriter
+from trtmc.checkpoint import Checkpoint, Weights
+from trtmc.checkpoint.tying import embedding_and_head
+from trtmc.errors import Error
+from trtmc.graph import DecoderStep, Graph, Rope, RopeConfig, Tensor, ops
+from trtmc.request import BuildRequest
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaConfig(RopeConfig):
+    vocab_size: int = 32000
+    hidden_size: int = 4096
+    intermediate_size: int = 11008
+    num_hidden_layers: int = 32
+    num_attention_heads: int = 32
+    num_key_value_heads: int | None = None
+    head_dim: int | None = None
+    hidden_act: str = "silu"
+    rms_norm_eps: float = 1e-6
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    tie_word_embeddings: bool = False
+    sliding_window: int | None = None
+
+    @property
+    def head_width(self) -> int:
+        return self.head_dim or self.hidden_size // self.num_attention_heads
+
+
+def build(request: BuildRequest, writer: BundleWriter) -> None:
+    checkpoint = Checkpoint(request)
+    config = checkpoint.config(LlamaConfig)
+    graph = Graph("decoder", request)
+    step = DecoderStep(graph, config.max_position_embeddings)
+    if config.sliding_window and config.sliding_window < graph.sequence_length:
+        # transformers applies it to a Llama's cache but not to its prompt: there is no one answer.
+        raise Error(
+            f"config.json sets sliding_window to {config.sliding_window}, which llama does not "
+            f"have; build with --max-sequence-length {config.sliding_window} to stay within it"
+        )
+    rope = Rope.of(step, config, config.head_width)
+
+    model, epsilon = checkpoint.weights / "model", config.rms_norm_eps
+    shape, tied = (config.vocab_size, config.hidden_size), config.tie_word_embeddings
+    table, head = embedding_and_head(
+        model / "embed_tokens", checkpoint.weights / "lm_head", shape, tied
+    )
+    x = ops.embedding(step.tokens, table, *shape)
+    for index in range(config.num_hidden_layers):
+        graph.mark_boundary(x)
+        layer = model / "layers" / index
+        normed = ops.rms_norm(x, layer / "input_layernorm", epsilon)
+        x += attention(normed, layer / "self_attn", config, step, rope)
+        x += mlp(
+            ops.rms_norm(x, layer / "post_attention_layernorm", epsilon), layer / "mlp", config
+        )
+    graph.mark_boundary(x)
+    x = ops.rms_norm(step.output_rows(x), model / "norm", epsilon)
+    graph.output("logits", ops.linear(x, head, config.vocab_size))
+
+    writer.add_tokenizer(checkpoint)
+    writer.add_generation(checkpoint)
+    writer.add_engine(graph)
+
+
+def attention(
+    x: Tensor, weights: Weights, config: LlamaConfig, step: DecoderStep, rope: Rope
+) -> Tensor:
+    heads, bias = config.num_attention_heads, config.attention_bias
+    kv_heads = config.num_key_value_heads or heads
+    q, k, v = (
+        ops.linear(x, weights / name, count * config.head_width, bias=bias, split="outputs")
+        for name, count in (("q_proj", heads), ("k_proj", kv_heads), ("v_proj", kv_heads))
+    )
+    mixed = step.attention(rope(q), rope(k), v, heads)
+    return ops.linear(mixed, weights / "o_proj", x.width, bias=bias, split="inputs")
+
+
+def mlp(x: Tensor, weights: Weights, config: LlamaConfig) -> Tensor:
+    width, bias = config.intermediate_size, config.mlp_bias
+    gate = ops.linear(x, weights / "gate_proj", width, bias=bias, split="outputs")
+    up = ops.linear(x, weights / "up_proj", width, bias=bias, split="outputs")
+    hidden = ops.activation(gate, config.hidden_act) * up
+    return ops.linear(hidden, weights / "down_proj", x.width, bias=bias, split="inputs")

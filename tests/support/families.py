@@ -1,0 +1,102 @@
+"""The comparisons with the reference that every family's tests are made of."""
+
+import json
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import trtmc
+from support import tensorrt
+
+gpu = pytest.mark.gpu
+CPU = {"backend": "cpu", "precision": "fp32"}
+TARGETS = [
+    pytest.param(CPU, id="cpu"),
+    pytest.param({"backend": "cuda", "precision": "fp32"}, id="cuda-fp32", marks=gpu),
+]
+"""Exact enough to tell one config switch from another."""
+HALF_TARGETS = [
+    pytest.param({"backend": "cuda", "precision": name}, id=f"cuda-{name}", marks=gpu)
+    for name in ("fp16", "bf16")
+]
+
+
+def manifests(test_file):
+    paths = sorted((Path(test_file).parent / "manifests").glob("*.json"))
+    cases = {path.stem: json.loads(path.read_text()) for path in paths}
+    return [pytest.param(case, id=name, marks=pytest.mark.hub) for name, case in cases.items()]
+
+
+def thresholds(test_file, target):
+    path = Path(test_file).parent / "thresholds" / f"{target['precision']}.json"
+    return json.loads(path.read_text())
+
+
+def assert_within(ours, reference, limits):
+    ours, reference = np.asarray(ours, np.float64), np.asarray(reference, np.float64)
+    assert ours.shape == reference.shape
+    assert limits
+    if "max_abs_error" in limits:
+        assert np.abs(ours - reference).max() <= limits["max_abs_error"]
+    if "min_cosine" in limits:
+        lengths = np.linalg.norm(ours, axis=-1) * np.linalg.norm(reference, axis=-1)
+        assert ((ours * reference).sum(-1) / lengths).min() >= limits["min_cosine"]
+
+
+def load(model, tmp_path, target):
+    return trtmc.load(trtmc.build(model, tmp_path / "model.bundle", **target))
+
+
+def check_compiles(folder, tmp_path):
+    """The family's one graph compiles for `cuda` and, in its portable form, for TensorRT-RTX."""
+    options = {"backend": "cuda", "sm": 90, "precision": "fp16", "max_batch_size": 1}
+    header = trtmc.inspect(trtmc.build(folder, tmp_path / "cuda.bundle", **options))
+    assert any(section["name"].endswith(".cubins") for section in header["sections"])
+
+    pytest.importorskip("tensorrt_rtx")
+    with mock.patch("trtmc.backends.compile_graph") as compile_graph:
+        trtmc.build(folder, tmp_path / "portable.bundle", **options)
+    assert tensorrt.build_engine(compile_graph.call_args.args[0])
+
+
+@torch.no_grad()
+def check_decoder(folder, tmp_path, target, limits, length=70):
+    """Logits over a prompt longer than a cache page, and at fp32 the greedy tokens after it."""
+    reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = load(folder, tmp_path, target)
+    tokens = np.random.default_rng(0).integers(0, reference.config.vocab_size, length).tolist()
+    assert_within(model.logits(tokens), reference(torch.tensor([tokens])).logits[0], limits)
+    if target["precision"] == "fp32":
+        expected = reference.generate(torch.tensor([tokens]), max_new_tokens=8, do_sample=False)
+        assert (
+            list(model.generate(tokens, max_new_tokens=8).token_ids)
+            == expected[0, length:].tolist()
+        )
+
+
+@torch.no_grad()
+def check_greedy_tokens(case, tmp_path, target):
+    """From raw text, with the chat template if there is one; alone, and as a ragged batch."""
+    reference = AutoModelForCausalLM.from_pretrained(case["checkpoint"], dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(case["checkpoint"])
+    model = load(case["checkpoint"], tmp_path, target)
+    count = case["max_new_tokens"]
+    batch = model.generate_batch(case["inputs"], max_new_tokens=count)
+    for text, batched in zip(case["inputs"], batch, strict=True):
+        if tokenizer.chat_template:
+            inputs = tokenizer.apply_chat_template(
+                [{"role": "user", "content": text}], add_generation_prompt=True, return_tensors="pt"
+            )
+        else:
+            inputs = tokenizer(text, return_tensors="pt")
+        prompt = inputs["input_ids"][0].tolist()
+        expected = reference.generate(**inputs, max_new_tokens=count, do_sample=False)
+        expected = expected[0, len(prompt) :].tolist()
+        result = model.generate(text, max_new_tokens=count)
+        assert list(result.prompt_token_ids) == prompt
+        assert list(result.token_ids) == list(batched.token_ids) == expected
+        assert result.text == tokenizer.decode(expected, skip_special_tokens=True)
