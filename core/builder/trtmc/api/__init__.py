@@ -1,0 +1,1 @@
+"""Running bundles from Python. The public names are exported by `trtmc` itself."""

@@ -1,0 +1,57 @@
+"""Opens bundles, building them first when given a checkpoint."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from trtmc import _runtime
+from trtmc.api import arguments
+from trtmc.api.model import Model
+from trtmc.errors import UsageError
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    threads: int = 0,
+    device: int = 0,
+    cache_share: float = 0.8,
+    **build_options: Any,
+) -> Model:
+    """Load a bundle, or a Hub id or checkpoint folder that is built once into a cache.
+
+    `threads` is the number of CPU threads, where 0 takes every core; `device` is which GPU; the
+    attention cache may grow to `cache_share` of the free memory. `build_options` are those of
+    `trtmc.build`.
+    """
+    path = _checked_path("model", model)
+    threads = arguments.integer("threads", threads)
+    device = arguments.integer("device", device)
+    cache_share = arguments.number("cache_share", cache_share)
+    # A missing x.bundle is a missing file, not a name to look for on the Hub.
+    if not path.is_dir() and (path.is_file() or path.suffix == ".bundle"):
+        if build_options:
+            raise UsageError(
+                f"{path} is a bundle, so it takes no {', '.join(build_options)}; "
+                "give build options with a Hub id or a checkpoint folder"
+            )
+    else:
+        from trtmc.cache import cached_bundle
+
+        path = cached_bundle(model, **build_options)
+    bundle = _runtime.Bundle(path)
+    return Model(bundle, _runtime.Model(bundle, threads, device, cache_share))
+
+
+def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A bundle's checked header: its format, family, tasks, backend, sections and origin."""
+    header: dict[str, Any] = json.loads(_runtime.Bundle(_checked_path("path", path)).header)
+    return header
+
+
+def _checked_path(name: str, value: object) -> Path:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        arguments.refuse(name, value, "a path")
+    return Path(path)
