@@ -62,6 +62,20 @@ bool is_name(std::string_view name, std::string_view punctuation) {
   });
 }
 
+// The parser's own callback could tell, but with one it takes quadratic time over a long list.
+bool is_too_deep(std::string_view json) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < json.size() && depth <= kDeepestHeader; ++i) {
+    const char c = json[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string && c == '\\') ++i;
+    if (!in_string && (c == '[' || c == '{')) ++depth;
+    if (!in_string && (c == ']' || c == '}')) --depth;
+  }
+  return depth > kDeepestHeader;
+}
+
 [[noreturn]] void fail_damaged(const std::filesystem::path& path, std::string_view what) {
   fail(path.string(), " is damaged: ", what, "; build it again");
 }
@@ -98,10 +112,12 @@ struct Bundle::State {
   }
 
   void read_header() {
-    const auto json = nlohmann::json::parse(header, [&](int depth, auto, auto&) {
-      if (depth > kDeepestHeader) fail_damaged(path, "its header is nested too deeply");
-      return true;
-    });
+    if (is_too_deep(header)) fail_damaged(path, "its header is nested too deeply");
+    const auto json = nlohmann::json::parse(header);
+    const auto list = [&](const char* key) -> const nlohmann::json& {
+      if (!json.at(key).is_array()) fail_damaged(path, "its header has an invalid list");
+      return json.at(key);
+    };
     const auto count = [&](const nlohmann::json& value) {
       if (!value.is_number_unsigned()) fail_damaged(path, "its header has an invalid number");
       return value.get<std::uint64_t>();
@@ -121,12 +137,12 @@ struct Bundle::State {
     format = static_cast<int>(version);
     family = name(json.at("family"), "_");
     backend = name(json.at("backend"), "-");
-    for (const auto& task : json.at("tasks")) tasks.push_back(name(task, "-"));
+    for (const auto& task : list("tasks")) tasks.push_back(name(task, "-"));
     if (tasks.empty()) fail_damaged(path, "it lists no task");
 
     std::uint64_t end = kPreamble;
     std::set<std::string> names;
-    for (const auto& entry : json.at("sections")) {
+    for (const auto& entry : list("sections")) {
       Section section{name(entry.at("name"), "_-."), count(entry.at("offset")),
                       count(entry.at("length"))};
       if (section.offset < end || section.offset % kAlignment != 0 ||
