@@ -47,7 +47,7 @@ def cached_bundle(model: str | os.PathLike[str], **build_options: Any) -> Path:
         if header is None:
             return False
         commit = None if folder else _known_commit(name, options.revision)
-        return commit is None or commit == header["source"]["revision"]
+        return commit is None or header.get("source") == {"model": name, "revision": commit}
 
     if is_current():
         return bundle
