@@ -61,7 +61,7 @@ def normalizer_steps(normalizer: Json | None) -> Iterator[Json]:
             case "NFC" | "NFD" | "NFKC" | "NFKD":
                 yield _normal_form(part["type"])
             case "BertNormalizer":
-                yield from _bert_steps(part)
+                yield from _bert_normalizer_steps(part)
             case "Lowercase":
                 yield {"op": "lowercase"}
             case "StripAccents":
@@ -83,7 +83,7 @@ def normalizer_steps(normalizer: Json | None) -> Iterator[Json]:
                 unsupported(f"the normalizer {other}")
 
 
-def _bert_steps(part: Json) -> Iterator[Json]:
+def _bert_normalizer_steps(part: Json) -> Iterator[Json]:
     if part["clean_text"]:
         yield _replace({"class": "control"}, "")
         yield _replace({"class": "whitespace"}, " ")
