@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from trtmc import _runtime
 from trtmc.errors import Error
 from trtmc.text import tokenizer_steps as steps
 from trtmc.text.tokenizer_steps import Json, unsupported
 
 _VERSION = 1
 _MAX_TOKEN_BYTES = 0xFFFF
+_SAMPLE = "Hello,  wörld ! It isn't 2000 . 東京\nOK"
 
 
 def load_tokenizer(model_dir: Path) -> Any:
@@ -47,7 +49,7 @@ def tokenizer_section(tokenizer: Any) -> bytes:
     pipeline = json.loads(tokenizer.backend_tokenizer.to_str())
     model = pipeline["model"]
     tokens = _tokens(model)
-    return _pack(
+    section = _pack(
         {
             "version": _VERSION,
             "tokens": b"".join(tokens),
@@ -61,6 +63,27 @@ def tokenizer_section(tokenizer: Any) -> bytes:
             "decoder": list(steps.decoder_steps(pipeline["decoder"], _cleans_up(tokenizer, model))),
         }
     )
+    _check(section, tokenizer)
+    return section
+
+
+def _check(section: bytes, tokenizer: Any) -> None:
+    """Catches what only the runtime can judge, and a class that changes its pipeline's answers."""
+    try:
+        native = _runtime.Tokenizer(section)
+    except Error as error:
+        cause = str(error).partition("(")[2].rpartition(")")[0]
+        raise Error(
+            f"the runtime cannot load the tokenizer ({cause}); change that in tokenizer.json"
+        ) from error
+    try:
+        ids = tokenizer(_SAMPLE, verbose=False)["input_ids"]
+    except Exception as error:
+        if type(error) is Exception:  # from `tokenizers`: the vocabulary cannot spell the sample
+            return
+        unsupported(f"the class {type(tokenizer).__name__} with inputs other than text ({error})")
+    if native.encode(_SAMPLE).ids != ids or native.decode(ids, False) != tokenizer.decode(ids):
+        unsupported(f"the class {type(tokenizer).__name__} with Python code of its own")
 
 
 def _pack(header: Json) -> bytes:
@@ -92,7 +115,7 @@ def _model(model: Json) -> Json:
     kind, vocabulary = model["type"], model["vocab"]
     prefix = model.get("continuing_subword_prefix") or ""
     unknown = model["unk_id"] if kind == "Unigram" else vocabulary.get(model.get("unk_token"))
-    out = {"type": kind, "byte_fallback": model.get("byte_fallback", False)}
+    out: Json = {"type": kind, "byte_fallback": model.get("byte_fallback", False)}
     if unknown is not None:
         out["unknown"] = unknown
     match kind:
@@ -103,7 +126,7 @@ def _model(model: Json) -> Json:
                 (vocabulary[left], vocabulary[right], vocabulary[left + right[len(prefix) :]])
                 for left, right in model["merges"]
             ]
-            return out | {
+            out |= {
                 "merges": np.array(merges, "<i4").tobytes(),
                 "prefix": prefix,
                 "suffix": model["end_of_word_suffix"] or "",
@@ -113,12 +136,14 @@ def _model(model: Json) -> Json:
         case "Unigram":
             if model.get("alpha"):
                 unsupported("Unigram sampling")
-            return out | {"scores": np.array([score for _, score in vocabulary], "<f8").tobytes()}
+            out |= {"scores": np.array([score for _, score in vocabulary], "<f8").tobytes()}
         case "WordPiece":
-            return out | {"prefix": prefix, "max_characters": model["max_input_chars_per_word"]}
+            out |= {"prefix": prefix, "max_characters": model["max_input_chars_per_word"]}
         case "WordLevel":
-            return out
-    unsupported(f"the model {kind}")
+            pass
+        case _:
+            unsupported(f"the model {kind}")
+    return out
 
 
 def _added_tokens(tokenizer: Any, tokens: list[Json]) -> Iterator[Json]:

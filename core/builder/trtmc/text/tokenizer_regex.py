@@ -111,9 +111,7 @@ class _Parser:
             return chr(int(match[1] or match[2] or match[3], 16))
         if match := self.take(r"\\([tnrfvae])"):
             return _CONTROLS[match[1]]
-        if match := self.take(r"\\[^a-zA-Z0-9]|[^\\]"):
-            return match[0][-1]
-        self.refuse()
+        return (self.take(r"\\[^a-zA-Z0-9]|[^\\]") or self.refuse())[0][-1]
 
     def character_class(self) -> str:
         """After its `[`. PCRE2 neither nests nor intersects classes, so those become lookaheads."""
@@ -132,7 +130,7 @@ class _Parser:
 
     def union(self) -> str:
         members = ""
-        atoms = []
+        atoms: list[str] = []
         while not (members or atoms) or not self.source.startswith(("]", "&&"), self.at):
             if self.source.startswith(("[:", "&&"), self.at):
                 self.refuse()

@@ -111,7 +111,7 @@ class FromByteAlphabet final : public Stage {
       }
       bytes_ += static_cast<char>(kCharacterToByte[code]);
     }
-    release(false, out);
+    release(text.empty(), out);  // a hidden token still ends a character
   }
   void finish(Strings& out) override { release(true, out); }
 

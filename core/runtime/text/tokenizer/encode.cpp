@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "budget.h"
 #include "byte_alphabet.h"
 #include "pipeline.h"
 #include "trtmc/error.h"
@@ -42,6 +43,7 @@ class Walk {
 
   std::vector<Found> run(std::string_view text) && {
     const Text input = number_characters(text);
+    budget_.earn(text.size());
     between(pipeline_.raw_tokens, input.piece(), [this](Piece piece) { normalize(piece); });
     return std::move(found_);
   }
@@ -59,10 +61,16 @@ class Walk {
     }
   }
 
+  Text apply(const Rewrite& rewrite, Piece piece) {
+    Text out = rewrite(piece);
+    budget_.spend(out.text.size());
+    return out;
+  }
+
   void normalize(Piece piece) {
     Text normalized;
     for (const Rewrite& rewrite : pipeline_.normalizer) {
-      normalized = rewrite(piece);
+      normalized = apply(rewrite, piece);
       piece = normalized.piece();
       if (piece.text.empty()) return;
     }
@@ -76,7 +84,8 @@ class Walk {
     } else if (const auto* split = std::get_if<Split>(&pipeline_.pre_tokenizer[step])) {
       for (const Range part : (*split)(piece.text)) pre_tokenize(piece.slice(part), step + 1);
     } else {
-      pre_tokenize(std::get<Rewrite>(pipeline_.pre_tokenizer[step])(piece).piece(), step + 1);
+      pre_tokenize(apply(std::get<Rewrite>(pipeline_.pre_tokenizer[step]), piece).piece(),
+                   step + 1);
     }
   }
 
@@ -106,6 +115,7 @@ class Walk {
   }
 
   const Pipeline& pipeline_;
+  Budget budget_;
   std::vector<Subword> subwords_;
   std::vector<Found> found_;
 };

@@ -17,6 +17,8 @@ using Json = nlohmann::json;
 constexpr std::size_t kVersion = 1;
 /// Bounds the depth of the walk through the pre-tokenizer.
 constexpr std::size_t kMaxSteps = 64;
+/// Bounds how far one step can overdraw the `Budget`.
+constexpr std::size_t kMaxContent = 256;
 
 struct NewerVersion : Error {
   using Error::Error;
@@ -36,6 +38,13 @@ const std::string& text(const Json& node, const char* key) {
 const std::string& nonempty(const Json& node, const char* key) {
   if (text(node, key).empty()) fail("'", key, "' is empty");
   return text(node, key);
+}
+
+/// The text that a step writes.
+const std::string& content(const Json& step) {
+  if (text(step, "content").size() > kMaxContent)
+    fail("a step writes over ", kMaxContent, " bytes");
+  return text(step, "content");
 }
 
 bool flag(const Json& node, const char* key) { return node.value(key, false); }
@@ -76,16 +85,15 @@ Split read_split(const Json& step) {
 
 Decoder read_decoder(const Json& step) {
   const std::string& op = text(step, "op");
-  if (op == "replace") return replace_in_tokens(read_pattern(step), text(step, "content"));
-  if (op == "replace_text")
-    return replace_in_text(nonempty(step, "literal"), text(step, "content"));
+  if (op == "replace") return replace_in_tokens(read_pattern(step), content(step));
+  if (op == "replace_text") return replace_in_text(nonempty(step, "literal"), content(step));
   if (op == "strip" || op == "strip_text") {
     return (op == "strip" ? strip_tokens : strip_text)(
         nonempty(step, "content"), number(step.at("start")), number(step.at("stop")));
   }
   if (op == "space_marker") return space_marker(nonempty(step, "content"));
   if (op == "join") return join_with_spaces();
-  if (op == "word_prefix") return word_prefix(text(step, "content"));
+  if (op == "word_prefix") return word_prefix(content(step));
   if (op == "word_suffix") return word_suffix(nonempty(step, "content"));
   if (op == "byte_fallback") return byte_fallback();
   if (op == "bytes") return from_byte_alphabet();
@@ -143,7 +151,7 @@ class Reader {
 
   Rewrite read_rewrite(const Json& step) const {
     const std::string& op = text(step, "op");
-    if (op == "replace") return replace(read_pattern(step), text(step, "content"));
+    if (op == "replace") return replace(read_pattern(step), content(step));
     if (op == "pad") return pad(read_class(step));
     if (op == "strip") return strip(flag(step, "left"), flag(step, "right"));
     if (op == "lowercase") return lowercase();
@@ -151,7 +159,7 @@ class Reader {
     if (op == "normal_form") return normal_form(flag(step, "compatible"), flag(step, "composed"));
     if (op == "character_map") return character_map(bytes(step, "map"));
     if (op == "prepend") {
-      return prepend(text(step, "content"),
+      return prepend(content(step),
                      choice<PrependWhen>(step, "when", {"always", "missing", "missing_at_start"}));
     }
     fail("'", op, "' is not a known step of a normalizer or a pre-tokenizer");
@@ -217,6 +225,11 @@ class Reader {
         slot.sequence = static_cast<std::int8_t>(number(item.at("sequence"), sequences));
       } else {
         slot.id = static_cast<Token>(number(item.at("id"), out_.size));
+      }
+    }
+    for (std::size_t i = 0; i < sequences; ++i) {
+      if (std::ranges::count(slots, static_cast<std::int8_t>(i), &Slot::sequence) != 1) {
+        fail("the post-processor's '", key, "' does not have each text once");
       }
     }
     return slots;

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "budget.h"
 #include "pipeline.h"
 
 namespace trtmc {
@@ -24,11 +25,14 @@ class Stream final : public TextStream {
     std::string_view text;
     if (const auto added = pipeline_->added_texts.find(token);
         added != pipeline_->added_texts.end()) {
-      if (!skip_special_ || !added->second.special) text = added->second.text;
+      if (skip_special_ && added->second.special) return {};
+      text = added->second.text;
     } else if (pipeline_->vocabulary.has(token)) {
       text = pipeline_->vocabulary[token];
+    } else {
+      return {};
     }
-    if (text.empty()) return {};
+    budget_.earn(text.size());
     current_.emplace_back(text);
     return run(false);
   }
@@ -40,6 +44,7 @@ class Stream final : public TextStream {
     for (const auto& stage : stages_) {
       for (std::string& text : current_) stage->push(std::move(text), next_);
       if (last) stage->finish(next_);
+      for (const std::string& text : next_) budget_.spend(text.size());
       current_.clear();
       current_.swap(next_);
     }
@@ -63,6 +68,7 @@ class Stream final : public TextStream {
   std::string known_;
   std::size_t dropped_ = 0;
   std::vector<std::unique_ptr<Stage>> stages_;
+  Budget budget_;
   Strings current_;
   Strings next_;
 };
