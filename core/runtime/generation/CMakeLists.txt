@@ -1,1 +1,1 @@
-trtmc_library(trtmc_generation trtmc)
+trtmc_library(trtmc_generation trtmc trtmc_text third_party::json Threads::Threads)

@@ -11,4 +11,7 @@ namespace trtmc {
 /// TextGeneration over the bundle's tokenizer, its chat template and its engine `decoder`.
 std::unique_ptr<Task> make_text_generator(const Bundle& bundle, const LoadOptions& options);
 
+/// The same over a decoder that the caller opened.
+std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<Decoder> decoder);
+
 }  // namespace trtmc
