@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "trtmc/text/chat_template.h"
 #include "trtmc/text/tokenizer.h"
 
 namespace trtmc::python {
@@ -70,8 +71,22 @@ void bind_tokenizer(nb::module_& module) {
       .def("token_id", &Tokenizer::token_id, "token"_a);
 }
 
+void bind_chat_template(nb::module_& module) {
+  nb::class_<ChatTemplate>(module, "ChatTemplate")
+      .def("__init__", &from_section<ChatTemplate>, "section"_a)
+      .def(
+          "render",
+          [](const ChatTemplate& self, std::string_view messages, std::string_view arguments) {
+            return without_gil([&] { return self.render(messages, arguments); });
+          },
+          "messages"_a, "arguments"_a = "");
+}
+
 }  // namespace
 
-void bind_text(nb::module_& module) { bind_tokenizer(module); }
+void bind_text(nb::module_& module) {
+  bind_tokenizer(module);
+  bind_chat_template(module);
+}
 
 }  // namespace trtmc::python

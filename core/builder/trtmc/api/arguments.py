@@ -1,7 +1,6 @@
 """Checks Python values before they cross into C++, so that a wrong one is refused by name."""
 
 import json
-import math
 import numbers
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -27,6 +26,10 @@ def is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
+def is_real(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def integer(name: str, value: Any, allowed: range = _INT32) -> int:
     if not is_integer(value):
         refuse(name, value, "a whole number")
@@ -36,9 +39,7 @@ def integer(name: str, value: Any, allowed: range = _INT32) -> int:
 
 
 def number(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or isinstance(value, bool):
-        refuse(name, value, "a number")
-    if not abs(value) < _LARGEST_FLOAT32 or math.isnan(value):
+    if not is_real(value) or not abs(value) < _LARGEST_FLOAT32:
         refuse(name, value, "a finite number")
     return float(value)
 

@@ -58,7 +58,7 @@ class Model:
         return self._bundle.backend
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> GenerationResult:
-        """Continue text or token ids, or answer messages. With a chat template, text is a message."""
+        """Continue text or token ids, or answer messages. A chat model takes text as a message."""
         return self.generate_batch([prompt], **options)[0]
 
     def generate_batch(
@@ -69,7 +69,7 @@ class Model:
         return [*map(result_of, self._generation.generate(batch, native_options(options)))]
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Stream:
-        """Like `generate`, a piece of text at a time. The prompt and options are checked at once."""
+        """Like `generate`, a piece of text at a time. The arguments are checked at once."""
         return Stream(self._generation.stream(arguments.prompt(prompt), native_options(options)))
 
     def logits(self, token_ids: TokenIds) -> NDArray[np.float32]:
