@@ -83,6 +83,12 @@ def test_a_damaged_or_newer_section_is_explained(driver, change, words):
     assert words in result.text
 
 
+def test_the_work_allowed_grows_with_the_conversation(driver):
+    template = "{% for m in messages %}{% set r = range(50_000) %}{% endfor %}"
+    assert render(driver, template + "done", HI * 40) == Result("text", "done")
+    assert "steps" in render(driver, template.replace("messages", "range(40)")).text
+
+
 def mutate_bytes(rng, data):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 5])):

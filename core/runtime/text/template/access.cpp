@@ -148,8 +148,9 @@ Value view(const Value& dict, Kind kind) {
 
 bool Loop::read_ahead() {
   auto found = next_ ? next_() : std::nullopt;
-  if (found) ahead_.push_back(*std::move(found));
-  return found.has_value();
+  if (!found) return false;
+  ahead_.push_back(*std::move(found));
+  return true;
 }
 
 std::optional<Value> Loop::advance() {

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kBaseSteps = 2'000'000;
 constexpr std::size_t kStepsPerByte = 2'000;
-constexpr std::size_t kMaxSteps = 200'000'000;
+constexpr std::size_t kMaxSteps = 100'000'000;
 constexpr std::size_t kAllocationOverhead = 16;
 constexpr const char* kRemedy = "; shorten the conversation, or check the template for a runaway";
 

@@ -27,7 +27,7 @@ void reset_budget(std::size_t input_bytes);
 /// A step is about the cost of evaluating one node.
 void spend(std::size_t steps = 1);
 
-/// The cost of copying or searching.
+/// The cost of copying or comparing.
 inline void scan(std::size_t bytes) { spend(1 + bytes / 64); }
 
 void claim_memory(std::size_t bytes);

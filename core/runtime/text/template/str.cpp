@@ -35,7 +35,7 @@ void append_mapped(Text& text, std::span<const CaseMapping> mappings, char32_t c
 
 /// Whether a cased letter comes before `at` and none after it, marks and the like aside.
 bool ends_word(const Codes& codes, std::ptrdiff_t at) {
-  const auto cased = [](auto first, auto last) {
+  const auto cased = [](auto first, const auto& last) {
     first =
         std::find_if(first, last, [](char32_t code) { return !range_of(kCaseIgnorable, code); });
     return first != last && is_cased(*first);
@@ -136,7 +136,7 @@ std::size_t search(std::string_view text, std::string_view part) {
   const void* found = memmem(text.data(), text.size(), part.data(), part.size());
   const std::size_t at =
       found != nullptr ? static_cast<const char*>(found) - text.data() : kNowhere;
-  scan(std::min(at, text.size()) + part.size());
+  scan(4 * (std::min(at, text.size()) + part.size()));  // repetitive text is slow to search
   return at;
 }
 
