@@ -1,6 +1,8 @@
 """Whole conversations render as `apply_chat_template` renders them, and bad input is explained."""
 
+import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from transformers import AutoTokenizer
@@ -16,7 +18,9 @@ from support.templates import (
     render,
     run,
     section_of,
+    tokenizer_with,
 )
+from trtmc import _runtime
 from trtmc.errors import Error
 from trtmc.text.chat_template import chat_template_section
 
@@ -44,6 +48,16 @@ def test_smollm2_renders_as_in_transformers(driver):
     assert [result.text if result.kind == "text" else None for result in results] == expected
     assert sum(text is not None for text in expected) > 75
     assert len(tokenizer.encode(results[0].text, add_special_tokens=False)) == 31
+
+
+def test_threads_share_one_template():
+    tokenizer = tokenizer_with(OWN_TEMPLATES["declarations"])
+    template = _runtime.ChatTemplate(chat_template_section(tokenizer))
+    rng = random.Random(6)
+    inputs = [(conversation(rng)[0], {}) for _ in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        texts = list(pool.map(lambda given: template.render(*map(json.dumps, given)), inputs))
+    assert texts == [reference(tokenizer, *given) for given in inputs]
 
 
 def test_named_templates_are_chosen_as_in_transformers(driver):
