@@ -14,7 +14,6 @@ namespace trtmc {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kLargestNoise = 17;  // above the Gumbel noise of the largest `uniform_noise`
 
 // The compiler's portable vectors: it would not vectorise a maximum that must notice NaN.
 using Floats = float __attribute__((vector_size(16)));
@@ -124,14 +123,23 @@ float lowest_kept(std::span<const float> scores, const Sampling& sampling) {
   float cut = std::log(sampling.min_p);
   const bool top_k = sampling.top_k > 0 && static_cast<std::size_t>(sampling.top_k) < scores.size();
   if (!top_k && sampling.top_p == 1) return cut;
-  std::vector<float> kept(scores.begin(), scores.end());
+  std::vector<float> kept;
   if (top_k) {
-    std::ranges::nth_element(kept, kept.begin() + sampling.top_k - 1, std::greater{});
-    const float kth = kept[sampling.top_k - 1];
-    std::erase_if(kept, [&](float score) { return score < kth; });
+    kept.resize(sampling.top_k);
+    std::ranges::partial_sort_copy(scores, kept, std::greater{});
+    const float kth = kept.back();
+    kept.resize(std::ranges::count_if(scores, [&](float score) { return score >= kth; }), kth);
     cut = std::max(cut, kth);
+  } else {
+    kept.assign(scores.begin(), scores.end());
   }
   return sampling.top_p == 1 ? cut : std::max(cut, nucleus_cut(kept, sampling.top_p));
+}
+
+// The Gumbel noise is below -log(1 - u), which the exponent of 1 - u bounds without a logarithm.
+float noise_bound(float uniform) {
+  constexpr float kAboveLog2 = 0.7F;
+  return kAboveLog2 * static_cast<float>(127 - (std::bit_cast<std::int32_t>(1 - uniform) >> 23));
 }
 
 Token draw(std::span<const float> scores, float cut, std::uint32_t key) {
@@ -139,8 +147,10 @@ Token draw(std::span<const float> scores, float cut, std::uint32_t key) {
   Token winner = 0;
   for (Token token = 0; token < static_cast<Token>(scores.size()); ++token) {
     const float score = scores[token];
-    if (score < cut || score + kLargestNoise <= best) continue;
-    const float value = score - std::log(-std::log(uniform_noise(key, token)));
+    if (score < cut) continue;
+    const float uniform = uniform_noise(key, token);
+    if (score + noise_bound(uniform) <= best) continue;
+    const float value = score - std::log(-std::log(uniform));
     if (value > best) {
       best = value;
       winner = token;
