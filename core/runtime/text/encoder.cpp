@@ -6,6 +6,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <utility>
 
 #include "trtmc/error.h"
 #include "trtmc/interrupt.h"
@@ -23,7 +24,7 @@ struct Preparation {
 // The bundle's `encoder` section.
 struct Settings {
   std::int32_t vocabulary = 0;
-  std::int32_t token_types = 0;
+  std::int32_t token_types = 0;  // 0 if the model is given none
   std::optional<Preparation> embedding;
 };
 

@@ -6,10 +6,12 @@ from typing import Any, get_args
 
 from trtmc.bundle import BundleWriter
 from trtmc.checkpoint import Checkpoint
+from trtmc.checkpoint.layout import has_tokenizer
 from trtmc.errors import Error
 from trtmc.graph import EncoderStep, Tensor, ops
 from trtmc.graph.graph import FLOAT32
 from trtmc.graph.steps import PoolingMode
+from trtmc.text.tokenizer import load_tokenizer
 
 # The old spelling has a flag for each mode; their vectors are joined in this order.
 _POOLING_FLAGS = {
@@ -56,6 +58,9 @@ def add_text_encoder(
         or graph.sequence_length
     )
     embedding = {"max_length": int(min(length, graph.sequence_length)), "prompt": prompt}
+    if has_tokenizer(checkpoint.folder):
+        passed = load_tokenizer(checkpoint.folder).model_input_names
+        token_types = token_types if "token_type_ids" in passed else 0  # 0 makes every type 0
     settings = {"vocabulary": vocabulary, "token_types": token_types, "embedding": embedding}
     writer.add_tokenizer(checkpoint, lowercase=bool(transformer.get("do_lower_case")))
     writer.add_json("encoder", settings)
