@@ -52,7 +52,7 @@ class Stream:
 
     def __init__(self, native: _runtime.Stream) -> None:
         self._state: _runtime.Stream | GenerationResult = native
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may close it during a read
 
     def __iter__(self) -> Self:
         return self

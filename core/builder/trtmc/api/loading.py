@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,13 @@ def load(
             )
     else:
         from trtmc.cache import cached_bundle
+        from trtmc.options import BuildOptions
 
+        known = [field.name for field in fields(BuildOptions)]
+        if unknown := ", ".join(sorted(build_options.keys() - known)):
+            raise UsageError(
+                f"load takes no {unknown}; use threads, device, cache_share, {', '.join(known)}"
+            )
         path = cached_bundle(model, **build_options)
     bundle = _runtime.Bundle(path)
     return Model(bundle, _runtime.Model(bundle, threads, device, cache_share))
