@@ -1,7 +1,7 @@
 add_subdirectory(contract)
 add_subdirectory(text)
+add_subdirectory(generation)
 if(NOT TRTMC_SANITIZE)
-  add_subdirectory(generation)
   add_subdirectory(backends)
   add_subdirectory(python)
 endif()
