@@ -3,6 +3,8 @@
 import random
 from functools import partial
 
+import tokenizers
+
 from support.small_tokenizers import random_text
 from trtmc._runtime import Tokenizer
 from trtmc.text.tokenizer import tokenizer_section
@@ -13,6 +15,10 @@ def native(reference):
 
 
 def assert_encodes_alike(tokenizer, reference, text, pair=None, special=True, max_length=0):
+    if max_length and pair is not None and tokenizers.__version__ in ("0.23.1", "0.23.2"):
+        # These two stop reading a text at max_length, so they may give the odd token to the
+        # shorter one. An even room leaves no odd token.
+        max_length += (max_length - special * reference.num_special_tokens_to_add(pair=True)) % 2
     # As a batch, since a single call takes an empty second text for none.
     expected = reference(
         [text],

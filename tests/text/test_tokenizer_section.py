@@ -135,6 +135,12 @@ def test_steps_that_multiply_the_text_are_stopped(stage):
         tokenizer.decode(tokenizer.encode("a").ids)
 
 
+def test_step_on_tokens_after_they_are_fused_is_refused():
+    header, data = unpack(section_of("qwen"))
+    with pytest.raises(Error, match="'join' comes after the tokens are fused"):
+        Tokenizer(pack(header | {"decoder": [{"op": "bytes"}, {"op": "join"}]}, data))
+
+
 def test_truncated_section_says_to_build_again():
     with pytest.raises(Error, match=r"tokenizer is damaged .*; build the bundle again"):
         Tokenizer(section_of("qwen")[:-1])

@@ -125,7 +125,11 @@ class Reader {
         choice<TrimOffsets>(header, "trim_offsets", {"no", "yes", "but_prefix_space"});
     out_.single = read_slots(header, "single", 1);
     out_.pair = read_slots(header, "pair", 2);
+    bool fused = false;  // from here on the stages pass fragments of a text, not tokens
     for (const Json& step : list(header, "decoder", kMaxSteps)) {
+      const std::string& op = text(step, "op");
+      if (fused && !op.ends_with("_text")) fail("'", op, "' comes after the tokens are fused");
+      fused = op == "bytes" || op.ends_with("_text");
       out_.decoder.push_back(read_decoder(step));
     }
     return std::move(out_);
