@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trtmc.bundle import BundleWriter
-from trtmc.checkpoint import Checkpoint, Weights
+from trtmc.checkpoint import Checkpoint, Size, Weights
 from trtmc.graph import EncoderStep, Graph, Tensor, ops
 from trtmc.request import BuildRequest
 from trtmc.text.embedding import add_text_encoder
@@ -12,14 +12,14 @@ from trtmc.text.embedding import add_text_encoder
 
 @dataclass(frozen=True)
 class BertConfig:
-    vocab_size: int = 30522
-    hidden_size: int = 768
-    intermediate_size: int = 3072
-    num_hidden_layers: int = 12
-    num_attention_heads: int = 12
+    vocab_size: Size = 30522
+    hidden_size: Size = 768
+    intermediate_size: Size = 3072
+    num_hidden_layers: Size = 12
+    num_attention_heads: Size = 12
     hidden_act: str = "gelu"
-    max_position_embeddings: int = 512
-    type_vocab_size: int = 2
+    max_position_embeddings: Size = 512
+    type_vocab_size: Size = 2
     layer_norm_eps: float = 1e-12
     position_embedding_type: Literal["absolute"] = "absolute"
     is_decoder: Literal[False] = False

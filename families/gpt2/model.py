@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from trtmc.bundle import BundleWriter
-from trtmc.checkpoint import Checkpoint, Weights
+from trtmc.checkpoint import Checkpoint, Size, Weights
 from trtmc.checkpoint.tying import embedding_and_head
 from trtmc.graph import DecoderStep, Graph, Tensor, ops
 from trtmc.request import BuildRequest
@@ -12,12 +12,12 @@ from trtmc.request import BuildRequest
 
 @dataclass(frozen=True)
 class Gpt2Config:
-    vocab_size: int = 50257
-    n_positions: int = field(default=1024, metadata={"aliases": ("max_position_embeddings",)})
-    n_embd: int = field(default=768, metadata={"aliases": ("hidden_size",)})
-    n_layer: int = field(default=12, metadata={"aliases": ("num_hidden_layers",)})
-    n_head: int = field(default=12, metadata={"aliases": ("num_attention_heads",)})
-    n_inner: int | None = None
+    vocab_size: Size = 50257
+    n_positions: Size = field(default=1024, metadata={"aliases": ("max_position_embeddings",)})
+    n_embd: Size = field(default=768, metadata={"aliases": ("hidden_size",)})
+    n_layer: Size = field(default=12, metadata={"aliases": ("num_hidden_layers",)})
+    n_head: Size = field(default=12, metadata={"aliases": ("num_attention_heads",)})
+    n_inner: Size | None = None
     activation_function: str = "gelu_new"
     layer_norm_epsilon: float = 1e-5
     scale_attn_weights: bool = True

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trtmc.bundle import BundleWriter
-from trtmc.checkpoint import Checkpoint, Weights
+from trtmc.checkpoint import Checkpoint, Size, Weights
 from trtmc.checkpoint.tying import embedding_and_head
 from trtmc.errors import Error
 from trtmc.graph import DecoderStep, Graph, Rope, RopeConfig, Tensor, ops
@@ -12,13 +12,13 @@ from trtmc.request import BuildRequest
 
 @dataclass(frozen=True, kw_only=True)
 class LlamaConfig(RopeConfig):
-    vocab_size: int = 32000
-    hidden_size: int = 4096
-    intermediate_size: int = 11008
-    num_hidden_layers: int = 32
-    num_attention_heads: int = 32
-    num_key_value_heads: int | None = None
-    head_dim: int | None = None
+    vocab_size: Size = 32000
+    hidden_size: Size = 4096
+    intermediate_size: Size = 11008
+    num_hidden_layers: Size = 32
+    num_attention_heads: Size = 32
+    num_key_value_heads: Size | None = None
+    head_dim: Size | None = None
     hidden_act: str = "silu"
     rms_norm_eps: float = 1e-6
     attention_bias: bool = False

@@ -5,11 +5,14 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from trtmc.errors import Error
 
 Config = TypeVar("Config")
+
+Size = Annotated[int, "positive"]
+"""A count or a width."""
 
 _SCALARS = {
     bool: "true or false",
@@ -36,7 +39,7 @@ def parse_config(kind: type[Config], values: Mapping[str, Any], file: str) -> Co
 
 
 def _fill(kind: Any, values: Mapping[str, Any], parent: str) -> Any:
-    types = get_type_hints(kind)
+    types = get_type_hints(kind, include_extras=True)
     prefix = f"{parent}." if parent else ""
     arguments = {}
     for field in dataclasses.fields(kind):
@@ -70,6 +73,9 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
                     inner = inner or mismatch
         if inner:
             raise inner
+    elif kind == Size:
+        if type(value) in (int, float) and 0 < value < 2**31 and value == int(value):
+            return int(value)
     elif origin is Literal:
         for option in arguments:
             if value == option and isinstance(value, bool) == isinstance(option, bool):
@@ -122,6 +128,8 @@ def _describe(kind: Any) -> str:
     origin, arguments = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType):
         return " or ".join(map(_describe, arguments))
+    if kind == Size:
+        return "a positive integer"
     if origin is Literal:
         return " or ".join(map(json.dumps, arguments))
     if get_origin(kind) is tuple and Ellipsis not in arguments:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtmc.checkpoint import Size
 from trtmc.errors import Error
 from trtmc.graph import ops
 from trtmc.graph.graph import FLOAT32, Tensor
@@ -21,8 +22,8 @@ _KINDS = ("default", "dynamic", "linear", "llama3", "longrope", "proportional", 
 class RopeConfig:
     """The keys of config.json, in the old spelling and the new. A family's config extends it."""
 
-    max_position_embeddings: int = 2048
-    original_max_position_embeddings: int | None = None
+    max_position_embeddings: Size = 2048
+    original_max_position_embeddings: Size | None = None
     partial_rotary_factor: float | None = None
     rope_parameters: dict[str, Any] | None = None
     rope_scaling: dict[str, Any] | None = None
