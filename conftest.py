@@ -14,6 +14,32 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 ROOT = Path(__file__).parent
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--simulate-gpu", action="store_true", help="run GPU tests in Triton's interpreter"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--simulate-gpu"):
+        from support import simulator
+
+        simulator.install()
+
+
+def pytest_collection_modifyitems(config, items):
+    from trtmc import _runtime
+
+    status = _runtime.probe_backend("cuda")
+    for item in items:
+        if not item.get_closest_marker("gpu"):
+            continue
+        if not status.usable:
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {status.detail}"))
+        elif config.getoption("--simulate-gpu") and ("bf16" in item.name or "large" in item.name):
+            item.add_marker(pytest.mark.skip(reason="beyond the interpreter"))
+
+
 @pytest.fixture(scope="session")
 def sanitized():
     """Builds tests/native/<name>.cpp under ASan and UBSan, and gives the executable's path."""

@@ -5,3 +5,4 @@ target_include_directories(trtmc_backend_common PUBLIC .)
 target_link_libraries(trtmc_backend_common PUBLIC trtmc trtmc_generation PRIVATE third_party::json)
 
 add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,116 @@
+"""Writes the Triton function that runs a group's nodes on one tile, in float32.
+
+Every such function is `generated(a, b, row, column, rows, operands)`. `row` is [m, 1] and `column`
+is [1, n]; `a` and `b` are a product's results, `rows` is how many exist, and `operands` are pointers.
+"""
+
+from collections.abc import Sequence
+
+from trtmc.backends.cuda.plan import Plan, Source, View
+from trtmc.graph import Node, Tensor
+
+# The functions are those of kernels/elementwise.py.
+ELEMENTWISE = {
+    "Add": "{0} + {1}",
+    "Cast": "{0}.to({kind})",
+    "Cos": "tl.cos({0})",
+    "Div": "{0} / {1}",
+    "Gelu": "gelu_{approximate}({0})",
+    "Greater": "{0} > {1}",
+    "Mul": "{0} * {1}",
+    "Relu": "tl.maximum({0}, 0.0, tl.PropagateNan.ALL)",
+    "Sigmoid": "tl.sigmoid({0})",
+    "Sin": "tl.sin({0})",
+    "Sub": "{0} - {1}",
+    "Tanh": "2 * tl.sigmoid(2 * {0}) - 1",
+    "Where": "tl.where({0}, {1}, {2})",
+}
+NORMS = {
+    "LayerNormalization": "standardise({0}, mask, {width}, {epsilon}) * {1} + {2}",
+    "LpNormalization": "unit_length({0}, mask)",
+    "RMSNormalization": "scale_by_rms({0}, mask, {width}, {epsilon}) * {1}",
+}
+
+
+class Function:
+    def __init__(self, plan: Plan, width: int) -> None:
+        self._plan = plan
+        self.width = width
+        self._lines: list[str] = []
+        self._values: dict[Tensor, str] = {}
+        self._operands: list[View] = []
+
+    def take_products(self, products: Sequence[Tensor], bias: Tensor | None) -> None:
+        for index, (tensor, name) in enumerate(zip(products, "ab", strict=False)):
+            if bias:
+                name += " + " + self._vector(self._plan.view(bias).shifted(index * self.width))
+            self._values[tensor] = self._assign(name)
+
+    def compute(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            result = node.outputs[0]
+            if node.op == "Gather":
+                self._values[result] = self._gather(*node.inputs)
+                continue
+            code = (ELEMENTWISE | NORMS)[node.op].format(
+                *map(self.value, node.inputs),
+                kind=_kind(result),
+                width=result.width,
+                **node.attributes,
+            )
+            self._values[result] = self._assign(code)
+
+    def value(self, tensor: Tensor) -> str:
+        if tensor not in self._values:
+            if tensor.weight and not tensor.shape:
+                number = tensor.weight.read().astype(tensor.dtype).item()
+                code = f"tl.full((1, 1), {number!r}, {_kind(tensor)})"
+            elif tensor.weight:
+                code = self._vector(self._plan.view(tensor), tensor.width)
+            else:
+                address, mask = self._address(self._plan.view(tensor), tensor.width)
+                code = f"tl.load({address}, {mask}, other=0).to({_kind(tensor)})"
+            self._values[tensor] = self._assign(code)
+        return self._values[tensor]
+
+    def store(self, tensor: Tensor, destination: View | None = None) -> None:
+        address, mask = self._address(destination or self._plan.view(tensor), tensor.width)
+        self._lines.append(f"tl.store({address}, {self.value(tensor)}, {mask})")
+
+    def give_back(self, tensor: Tensor) -> None:
+        self._lines.append(f"return {self.value(tensor)}")
+
+    def finish(self) -> tuple[Source, tuple[View, ...]]:
+        head = "def generated(a, b, row, column, rows, operands):"
+        body = [f"mask = (row < rows) & (column < {self.width})", *self._lines]
+        return Source("\n    ".join([head, *body]) + "\n"), tuple(self._operands)
+
+    def _gather(self, table: Tensor, indices: Tensor) -> str:
+        view, index = self._plan.view(table), self.value(indices)
+        address = f"{self._pointer(view)} + {index}.to(tl.int64) * {view.stride}"
+        inside = f"({index} >= 0) & ({index} < {self._plan.most(table.rows)})"
+        if table.width > 1:
+            address, inside = f"{address} + column", f"mask & {inside}"
+        return self._assign(f"tl.load({address}, {inside}, other=0).to({_kind(table)})")
+
+    def _vector(self, view: View, width: int | None = None) -> str:
+        column = "column" if (width or self.width) > 1 else "tl.zeros((1, 1), tl.int32)"
+        load = f"tl.load({self._pointer(view)} + {column}, {column} < {self.width}, other=0)"
+        return f"{load}.to(tl.float32)"
+
+    def _address(self, view: View, width: int) -> tuple[str, str]:
+        address = f"{self._pointer(view)} + row * {view.stride}"
+        return (f"{address} + column", "mask") if width == self.width else (address, "row < rows")
+
+    def _pointer(self, view: View) -> str:
+        self._operands.append(view)
+        return f"operands[{len(self._operands) - 1}]"
+
+    def _assign(self, code: str) -> str:
+        name = f"v{len(self._lines)}"
+        self._lines.append(f"{name} = {code}")
+        return name
+
+
+def _kind(tensor: Tensor) -> str:
+    return {"i": "tl.int32", "b": "tl.int1"}.get(tensor.dtype.kind, "tl.float32")

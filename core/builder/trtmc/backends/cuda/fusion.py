@@ -1,0 +1,144 @@
+"""Gathers a graph's nodes into groups that each become one kernel."""
+
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+from trtmc.backends.cuda.codegen import ELEMENTWISE, NORMS
+from trtmc.errors import Error
+from trtmc.graph import Graph, Node, Tensor
+
+
+@dataclass(eq=False)
+class Group:
+    """Either nodes that work on one row at a time, or an anchor with whatever can follow it."""
+
+    anchor: Node | None = None
+    products: tuple[Tensor, ...] = ()
+    """What a Gemm anchor has in registers: its result, or the two halves of a gated pair."""
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Tensor] = field(default_factory=list)
+    """What must be stored, because something outside the group reads it."""
+
+    def tensors(self) -> list[Tensor]:
+        own = self.products or (self.anchor.outputs if self.anchor else ())
+        return [*own, *(node.outputs[0] for node in self.nodes)]
+
+    def reads(self) -> list[Tensor]:
+        nodes = [self.anchor, *self.nodes] if self.anchor else self.nodes
+        return [tensor for node in nodes for tensor in node.inputs]
+
+    @property
+    def name(self) -> str:
+        return (self.anchor or self.nodes[-1]).name
+
+    @property
+    def rows(self) -> int | str:
+        return self.tensors()[0].rows
+
+    @property
+    def width(self) -> int:
+        return max(tensor.width for tensor in self.tensors())
+
+
+def unsupported(node: Node, why: str = "") -> NoReturn:
+    raise Error(f"the cuda backend has no operator {node.op}{why}, which node {node.name} needs")
+
+
+def fuse(graph: Graph) -> list[Group]:
+    """The groups in an order in which they can run."""
+    nodes = _absorb_rotations(_without_reshapes(graph.nodes))
+    readers: dict[Tensor, list[Node]] = {}
+    for node in nodes:
+        for tensor in node.inputs:
+            readers.setdefault(tensor, []).append(node)
+
+    groups: list[Group] = []
+    maker: dict[Tensor, Group] = {}
+    for node in nodes:
+        if node.op == "Split" and node.outputs[0] in maker:
+            continue
+        if node.op in ELEMENTWISE or node.op in NORMS:
+            group = _join(node, groups, maker, readers)
+        elif node.op == "Gather":  # it reads other rows, so its input must be in memory
+            group = Group(nodes=[node])
+        else:
+            group = Group(node, _products(node, readers) if node.op == "Gemm" else ())
+        if group not in groups:
+            groups.append(group)
+        maker.update(dict.fromkeys(group.tensors(), group))
+
+    needed = set(graph.outputs.values())
+    for group in reversed(groups):
+        group.results = [tensor for tensor in group.tensors() if tensor in needed]
+        needed.update(group.reads() if group.results else ())
+    return [group for group in groups if group.results]
+
+
+def _join(
+    node: Node, groups: list[Group], maker: dict[Tensor, Group], readers: dict[Tensor, list[Node]]
+) -> Group:
+    """Add a node to the last of the groups that it reads from, where all its inputs are ready."""
+    sources = sorted({maker[t] for t in node.inputs if t in maker}, key=groups.index)
+    if not sources or not _accepts(sources[-1], node):
+        return Group(nodes=[node])
+    last = sources.pop()
+    for source in sources:
+        # An earlier group that only this node waits for can move down here too.
+        inside = {node, *source.nodes}
+        private = all(set(readers.get(t, ())) <= inside for t in source.tensors())
+        if private and not source.anchor and not last.anchor and _accepts(source, node):
+            last.nodes[:0] = source.nodes
+            groups.remove(source)
+    last.nodes.append(node)
+    return last
+
+
+def _accepts(group: Group, node: Node) -> bool:
+    result = node.outputs[0]
+    if group.anchor:  # a tile of a product holds only part of each row
+        return bool(group.products) and node.op not in NORMS and result.width == group.width
+    return group.rows == result.rows and group.width in (1, result.width)
+
+
+def _products(gemm: Node, readers: dict[Tensor, list[Node]]) -> tuple[Tensor, ...]:
+    match readers.get(gemm.outputs[0]):
+        case [Node(op="Split", outputs=(first, second))] if first.width == second.width:
+            return first, second
+    return gemm.outputs
+
+
+def _without_reshapes(nodes: list[Node]) -> list[Node]:
+    """Kernels see every tensor as [rows, width], which a Reshape does not change."""
+    same: dict[Tensor, Tensor] = {}
+    kept = []
+    for node in nodes:
+        result = node.outputs[0]
+        if node.op in NORMS and result.shape[-1] != result.width:
+            unsupported(node, " over part of a row")
+        if node.op in ELEMENTWISE and not all(_lines_up(t, result) for t in node.inputs):
+            unsupported(node, " that broadcasts within a row")
+        if node.op == "Reshape":
+            same[result] = same.get(node.inputs[0], node.inputs[0])
+        else:
+            kept.append(replace(node, inputs=tuple(same.get(t, t) for t in node.inputs)))
+    return kept
+
+
+def _lines_up(operand: Tensor, result: Tensor) -> bool:
+    by_row = len(operand.shape) < 2 if operand.weight else len(operand.shape) == len(result.shape)
+    return by_row and operand.width in (1, result.width)
+
+
+def _absorb_rotations(nodes: list[Node]) -> list[Node]:
+    """Cached attention rotates its own queries and keys: it gains the inputs cos and sin."""
+    rotations = {node.outputs[0]: node for node in nodes if node.op == "RotaryEmbedding"}
+    kept = []
+    for node in nodes:
+        if node.op == "trtmc.CachedAttention":
+            q, k = (rotations.get(tensor) for tensor in node.inputs[:2])
+            whole_heads = q and 2 * q.inputs[1].width == node.attributes["key_width"]
+            if q and k and whole_heads and q.inputs[1:] == k.inputs[1:]:
+                inputs = (q.inputs[0], k.inputs[0], *node.inputs[2:], *q.inputs[1:])
+                node = replace(node, inputs=inputs)
+        kept.append(node)
+    return kept

@@ -1,0 +1,1 @@
+"""Triton kernels. Names in capitals are compile-time constants."""

@@ -1,0 +1,65 @@
+"""Generated elementwise code and norms over [rows, WIDTH].
+
+Each input is read once and each result written once; memory bandwidth bounds it. A tile holds whole
+rows when the code has a norm. Generated functions see this module's names.
+"""
+
+import triton
+import triton.language as tl
+
+from trtmc.backends.cuda.kernels.launch import await_inputs
+
+
+@triton.jit
+def rowwise(
+    operands: tl.tuple,
+    rows: tl.tensor,
+    BODY: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    PDL: tl.constexpr,
+) -> None:
+    row = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
+    column = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
+    await_inputs(PDL)
+    BODY(0, 0, row[:, None], column[None, :], rows, operands)
+
+
+@triton.jit
+def row_sum(x: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.where(mask, x, 0.0), 1, keep_dims=True)
+
+
+@triton.jit
+def scale_by_rms(
+    x: tl.tensor, mask: tl.tensor, WIDTH: tl.constexpr, EPSILON: tl.constexpr
+) -> tl.tensor:
+    return x * tl.rsqrt(row_sum(x * x, mask) * (1.0 / WIDTH) + EPSILON)
+
+
+@triton.jit
+def standardise(
+    x: tl.tensor, mask: tl.tensor, WIDTH: tl.constexpr, EPSILON: tl.constexpr
+) -> tl.tensor:
+    return scale_by_rms(x - row_sum(x, mask) * (1.0 / WIDTH), mask, WIDTH, EPSILON)
+
+
+@triton.jit
+def unit_length(x: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return x / tl.maximum(tl.sqrt(row_sum(x * x, mask)), 1e-12)
+
+
+@triton.jit
+def gelu_tanh(x: tl.tensor) -> tl.tensor:
+    return x * tl.sigmoid(1.5957691216 * (x + 0.044715 * x * x * x))
+
+
+@triton.jit
+def gelu_none(x: tl.tensor) -> tl.tensor:
+    # Abramowitz and Stegun's 26.2.17 for the normal tail: within 1e-7, at half the cost of erf.
+    t = 1.0 / (1.0 + 0.2316419 * tl.abs(x))
+    series = 0.319381530 + t * (
+        -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
+    )
+    tail = 0.3989422804 * tl.exp2(-0.7213475204 * x * x) * t * series
+    return x * tl.where(x > 0, 1.0 - tail, tail)

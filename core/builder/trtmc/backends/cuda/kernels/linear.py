@@ -1,0 +1,99 @@
+"""x [rows, K] times weight [N, K] transposed, followed by generated code.
+
+With PAIRED the weight is [2N, K], and the epilogue gets both halves of a gated layer at once.
+`matvec` reads each weight once and is bound by memory; so is `matmul` up to a few hundred rows,
+beyond which the tensor cores bound it.
+"""
+
+import triton
+import triton.language as tl
+
+from trtmc.backends.cuda.kernels.launch import await_inputs
+
+
+@triton.jit
+def _stream(pointers: tl.tensor, column: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    # Weights are read once a step: they should not push the cache and activations out of L2.
+    if K % column.shape[1] == 0:
+        return tl.load(pointers + column, eviction_policy="evict_first")
+    else:
+        return tl.load(pointers + column, column < K, other=0, eviction_policy="evict_first")
+
+
+@triton.jit
+def matvec(
+    weight: tl.tensor,
+    sources: tl.tuple,
+    operands: tl.tuple,
+    PROLOGUE: tl.constexpr,
+    EPILOGUE: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    PAIRED: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    PDL: tl.constexpr,
+) -> None:
+    """One row, which PROLOGUE loads or computes. The first tile of weights loads before the wait."""
+    n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    column = tl.arange(0, BLOCK_K)[None, :]
+    row = tl.zeros((1, 1), tl.int32)
+    first = weight + tl.minimum(n, N - 1).to(tl.int64)[:, None] * K
+    second = first + N * K
+    a = _stream(first, column, K)
+    b = _stream(second, column, K) if PAIRED else a
+    await_inputs(PDL)
+
+    x = tl.where(column < K, PROLOGUE(0, 0, row, column, 1, sources), 0.0)
+    a = a.to(tl.float32) * x
+    b = b.to(tl.float32) * x
+    for start in tl.static_range(BLOCK_K, K, BLOCK_K):
+        x = PROLOGUE(0, 0, row, start + column, 1, sources)
+        a += _stream(first, start + column, K).to(tl.float32) * x
+        if PAIRED:
+            b += _stream(second, start + column, K).to(tl.float32) * x
+    EPILOGUE(tl.sum(a, 1)[None, :], tl.sum(b, 1)[None, :], row, n[None, :], 1, operands)
+
+
+@triton.jit
+def _tile(pointers: tl.tensor, k: tl.tensor, left: tl.tensor, EVEN: tl.constexpr) -> tl.tensor:
+    if EVEN:
+        return tl.load(pointers)
+    else:
+        return tl.load(pointers, k < left, other=0)
+
+
+@triton.jit
+def matmul(
+    x: tl.tensor,
+    weight: tl.tensor,
+    operands: tl.tuple,
+    rows: tl.tensor,
+    EPILOGUE: tl.constexpr,
+    X_STRIDE: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    PAIRED: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    PDL: tl.constexpr,
+) -> None:
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
+    n = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
+    k = tl.arange(0, BLOCK_K)
+    # Rows past the end repeat the last one, which spares a mask; the epilogue drops them.
+    xs = x + tl.minimum(m, rows - 1)[:, None] * X_STRIDE + k[None, :]
+    ws = weight + tl.minimum(n, N - 1).to(tl.int64)[None, :] * K + k[:, None]
+    a = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    b = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    EVEN: tl.constexpr = K % BLOCK_K == 0
+    await_inputs(PDL)
+
+    for start in range(0, K, BLOCK_K):
+        left = _tile(xs + start, k[None, :], K - start, EVEN)
+        a = tl.dot(left, _tile(ws + start, k[:, None], K - start, EVEN), a, input_precision="ieee")
+        if PAIRED:
+            right = _tile(ws + N * K + start, k[:, None], K - start, EVEN)
+            b = tl.dot(left, right, b, input_precision="ieee")
+    EPILOGUE(a, b, m[:, None], n[None, :], rows, operands)

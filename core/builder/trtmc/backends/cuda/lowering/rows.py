@@ -1,0 +1,74 @@
+"""Elementwise groups, norms, and the operators that only move rows."""
+
+from trtmc.backends.cuda.codegen import NORMS, Function
+from trtmc.backends.cuda.fusion import Group
+from trtmc.backends.cuda.kernels.elementwise import rowwise
+from trtmc.backends.cuda.kernels.pool import pool
+from trtmc.backends.cuda.plan import ALWAYS, Expr, Plan, power_of_two
+from trtmc.graph import Node
+
+_TILE = 1024
+
+
+def lower_rows(plan: Plan, group: Group, has_stand_in: bool) -> None:
+    """With `has_stand_in`, the next product does this work itself when there is one row."""
+    function = Function(plan, group.width)
+    function.compute(group.nodes)
+    for tensor in group.results:
+        function.store(tensor)
+    rows = Expr(group.rows)
+    whole_rows = any(node.op in NORMS for node in group.nodes)
+    _launch(plan, group.name, function, rows, whole_rows, rows > 1 if has_stand_in else ALWAYS)
+
+
+def lower_split(plan: Plan, node: Node) -> None:
+    view = plan.view(node.inputs[0])
+    for part in node.outputs:
+        plan.views[part] = view
+        view = view.shifted(part.width)
+
+
+def lower_concat(plan: Plan, node: Node) -> None:
+    view = plan.view(node.outputs[0])
+    for part in node.inputs:
+        function = Function(plan, part.width)
+        function.store(part, view)
+        _launch(plan, node.name, function, Expr(part.rows), False, ALWAYS)
+        view = view.shifted(part.width)
+
+
+def lower_pool(plan: Plan, node: Node) -> None:
+    x, sequences = map(plan.view, node.inputs)
+    width, block = node.outputs[0].width, 64
+    plan.launch(
+        node.name,
+        pool,
+        (Expr("sequences"), -(-width // block)),
+        x=x,
+        sequences=sequences,
+        out=plan.view(node.outputs[0]),
+        STRIDE=x.stride,
+        WIDTH=width,
+        MODE=node.attributes["mode"],
+        BLOCK=block,
+    )
+
+
+def _launch(
+    plan: Plan, name: str, function: Function, rows: Expr, whole_rows: bool, when: Expr
+) -> None:
+    columns = power_of_two(function.width if whole_rows else min(function.width, _TILE))
+    block = max(1, _TILE // 4 // columns)
+    body, operands = function.finish()
+    plan.launch(
+        name,
+        rowwise,
+        (rows.blocks(block), -(-function.width // columns)),
+        when=when,
+        warps=min(max(columns // 512, 2), 16),
+        operands=operands,
+        rows=rows,
+        BODY=body,
+        BLOCK_M=block,
+        BLOCK_N=columns,
+    )

@@ -1,0 +1,173 @@
+"""A launch plan: kernels, the buffers that they are given, and sizes known only at run time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from trtmc.backends.cuda.gpus import Gpu
+from trtmc.backends.description import Limits
+from trtmc.errors import UsageError
+from trtmc.graph import Tensor
+from trtmc.graph.graph import DType
+
+
+@dataclass(frozen=True)
+class Expr:
+    """An integer that the runtime works out for each call: a number, a variable or [op, a, b]."""
+
+    json: Any
+
+    def apply(self, op: str, other: Expr | int) -> Expr:
+        return Expr([op, self.json, other.json if isinstance(other, Expr) else other])
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        """Also "and", for conditions."""
+        return self.apply("mul", other)
+
+    def __le__(self, other: Expr | int) -> Expr:
+        return self.apply("le", other)
+
+    def __gt__(self, other: Expr | int) -> Expr:
+        return self.apply("gt", other)
+
+    def blocks(self, size: Expr | int) -> Expr:
+        """Divided, rounding up."""
+        return self.apply("cdiv", size)
+
+    def at_most(self, other: Expr | int) -> Expr:
+        return self.apply("min", other)
+
+
+ALWAYS = Expr(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    kind: Literal["input", "constant", "temporary", "permanent"]
+    """Temporaries share memory. A permanent buffer starts as zeros, and is its own."""
+    size: int = 0
+    constant: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """Rows in a buffer. The offset and the stride count elements."""
+
+    buffer: Buffer
+    dtype: DType
+    stride: int = 0
+    offset: int = 0
+
+    def shifted(self, elements: int) -> View:
+        return replace(self, offset=self.offset + elements)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A generated Triton function named `generated`, passed to a kernel as a constant."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Pointer:
+    dtype: DType
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class Integer:
+    """Passed at run time, in 32 bits."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Everything that decides a cubin."""
+
+    function: Any
+    parameters: tuple[tuple[str, Any], ...]
+    """Each is a Pointer, a tuple of them, an Integer or a constant."""
+    warps: int
+    stages: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    node: str
+    kernel: Kernel
+    grid: tuple[Expr | int, ...]
+    arguments: tuple[View | Expr, ...]
+    when: Expr
+
+
+@dataclass
+class Plan:
+    gpu: Gpu
+    limits: Limits
+    launches: list[Launch] = field(default_factory=list)
+    outputs: dict[str, Buffer] = field(default_factory=dict)
+    views: dict[Tensor, View] = field(default_factory=dict)
+
+    def view(self, tensor: Tensor) -> View:
+        """Where a tensor lives. One that has no place yet gets a buffer."""
+        if tensor not in self.views:
+            if tensor.weight:
+                buffer = Buffer(tensor.name, "constant", constant=tensor)
+                self.views[tensor] = View(buffer, tensor.dtype, tensor.width)
+            else:
+                shape = (self.most(tensor.rows), tensor.width)
+                self.views[tensor] = allocate(tensor.name, shape, tensor.dtype)
+        return self.views[tensor]
+
+    def most(self, rows: int | str) -> int:
+        return self.limits.rows()[rows] if isinstance(rows, str) else rows
+
+    def launch(
+        self,
+        node: str,
+        function: Any,
+        grid: tuple[Expr | int, ...],
+        *,
+        when: Expr = ALWAYS,
+        warps: int = 4,
+        stages: int = 3,
+        **given: Any,
+    ) -> None:
+        """The kernel takes the values that it names, so related kernels can be given one set.
+
+        Views and expressions are passed at run time, and other values are compiled in.
+        """
+        given["PDL"] = self.gpu.dependent_launch
+        parameters, arguments = [], []
+        for name in function.arg_names:
+            value = given[name]
+            parameters.append((name, _parameter(value)))
+            items = value if isinstance(value, tuple) else [value]
+            arguments += [item for item in items if isinstance(item, View | Expr)]
+        kernel = Kernel(function, tuple(parameters), warps, stages)
+        self.launches.append(Launch(node, kernel, grid, tuple(arguments), when))
+
+
+def allocate(name: str, shape: tuple[int, ...], dtype: DType, permanent: bool = False) -> View:
+    if math.prod(shape) >= 2**31:  # kernels index activations with 32 bits
+        raise UsageError(f"{name} would hold {math.prod(shape)} values; lower --max-batch-size")
+    size = math.prod(shape) * dtype.itemsize
+    return View(Buffer(name, "permanent" if permanent else "temporary", size), dtype, shape[-1])
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def _parameter(value: Any) -> Any:
+    match value:
+        case View():
+            return Pointer(value.dtype, value.offset * value.dtype.itemsize % 16 == 0)
+        case tuple():
+            return tuple(map(_parameter, value))
+        case Expr():
+            return Integer()
+    return value

@@ -1,0 +1,69 @@
+"""Writes a plan, its cubins and its weights, in the format of docs/backends.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trtmc.backends.cuda.cubins import Cubin
+from trtmc.backends.cuda.memory import place_buffers
+from trtmc.backends.cuda.plan import Expr, Kernel, Plan, View
+from trtmc.bundle import BundleWriter
+
+PLAN_FORMAT = 1
+
+
+def write_plan(name: str, plan: Plan, cubins: Mapping[Kernel, Cubin], writer: BundleWriter) -> None:
+    views = [
+        view for launch in plan.launches for view in launch.arguments if isinstance(view, View)
+    ]
+    constants = {view.buffer: tensor for view in views if (tensor := view.buffer.constant)}
+    weights = [(tensor.weight, tensor.dtype) for tensor in constants.values() if tensor.weight]
+    stored = dict(zip(constants, writer.add_weights(f"{name}.weights", weights), strict=True))
+    placed, arena_bytes = place_buffers(plan)
+
+    def argument(value: View | Expr) -> dict[str, Any]:
+        if isinstance(value, Expr):
+            return {"value": value.json}
+        offset = value.offset * value.dtype.itemsize
+        if value.buffer.kind == "input":
+            return {"input": value.buffer.name, "offset": offset}
+        if value.buffer.kind == "constant":
+            return {"weights": stored[value.buffer] + offset}
+        return {"arena": placed[value.buffer] + offset}
+
+    images, kernels = bytearray(), []
+    for cubin in cubins.values():
+        kernels.append(
+            {
+                "entry": cubin.entry,
+                "offset": len(images),
+                "length": len(cubin.image),
+                "threads": cubin.threads,
+                "shared_bytes": cubin.shared_bytes,
+                "parameters": cubin.parameters,
+            }
+        )
+        images += cubin.image + bytes(-len(cubin.image) % 16)
+    numbers = {kernel: number for number, kernel in enumerate(cubins)}
+    launches = [
+        {
+            "node": launch.node,
+            "kernel": numbers[launch.kernel],
+            "when": launch.when.json,
+            "grid": [size.json if isinstance(size, Expr) else size for size in launch.grid],
+            "arguments": [argument(value) for value in launch.arguments],
+        }
+        for launch in plan.launches
+    ]
+    writer.add(f"{name}.cubins", bytes(images))
+    writer.add_json(
+        f"{name}.plan",
+        {
+            "format": PLAN_FORMAT,
+            "sm": plan.gpu.sm,
+            "dependent_launch": plan.gpu.dependent_launch,
+            "arena_bytes": arena_bytes,
+            "outputs": {output: placed[buffer] for output, buffer in plan.outputs.items()},
+            "kernels": kernels,
+            "launches": launches,
+        },
+    )

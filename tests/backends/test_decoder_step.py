@@ -1,0 +1,175 @@
+"""The decoder step on each backend, against attention over whole sequences in PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
+from torch.nn import functional as F
+
+import trtmc
+from trtmc import _runtime
+from trtmc._runtime import Sequence
+from trtmc.graph import DecoderStep, Rope, RopeConfig, ops
+
+TARGETS = [
+    pytest.param(("cpu", "fp32"), id="cpu"),
+    *(pytest.param(("cuda", p), id=f"cuda-{p}", marks=pytest.mark.gpu) for p in TOLERANCE),
+]
+EXACT_TARGETS = TARGETS[:2]
+# Heads, key heads, key width, value width, and whether to rotate.
+SHAPES = {
+    "grouped": (8, 2, 64, 64, True),
+    "plain": (2, 2, 16, 16, False),
+    "odd": (5, 1, 24, 40, True),
+    "wide": (2, 1, 128, 128, True),
+}
+TOKENS = 37
+
+
+class Harness:
+    """A model of two attention layers whose logits are their outputs. It checks every step."""
+
+    def __init__(self, folder, target, shape="plain", limit=400, **load):
+        self.heads, self.kv_heads, self.key, value, self.rotary = SHAPES[shape]
+        self.widths = [self.heads * self.key, self.kv_heads * self.key, self.kv_heads * value]
+        self.limit, self.weights, self.tolerance = limit, SeededWeights(), TOLERANCE[target[1]]
+        bundle = build_graph(folder, self.describe, *target, self.weights, max_batch_size=16)
+        self.decoder = _runtime.Decoder(bundle, "graph", **load)
+        self.texts, self.random = {}, np.random.default_rng(0)
+
+    def describe(self, graph, weights):
+        step = DecoderStep(graph, self.limit)
+        rope = Rope.of(step, RopeConfig(), self.key) if self.rotary else lambda x: x
+        layers = []
+        for name in ("table0", "table1"):
+            x = ops.embedding(step.tokens, weights / name, TOKENS, sum(self.widths))
+            q, k, v = ops.split(x, self.widths)
+            layers.append(step.attention(rope(q), rope(k), v, self.heads))
+        graph.output("logits", step.output_rows(layers[0] + layers[1]))
+
+    def reference(self, text):
+        angles = torch.arange(len(text))[:, None] / 1e4 ** (torch.arange(0, self.key, 2) / self.key)
+
+        def heads(x, count, rotary):
+            x = x.unflatten(1, (count, -1)).transpose(0, 1)
+            if not rotary:
+                return x
+            turned = torch.complex(*x.chunk(2, -1)) * torch.exp(1j * angles.double())
+            return torch.cat([turned.real, turned.imag], -1)
+
+        total = 0
+        for table in self.weights.values.values():
+            q, k, v = torch.from_numpy(table[text]).double().split(self.widths, 1)
+            total += F.scaled_dot_product_attention(
+                heads(q, self.heads, self.rotary),
+                heads(k, self.kv_heads, self.rotary),
+                heads(v, self.kv_heads, False),
+                is_causal=True,
+                enable_gqa=True,
+            )
+        return total.transpose(0, 1).flatten(1)
+
+    def open(self, parent=None):
+        slot = self.decoder.acquire() if parent is None else self.decoder.fork(parent)
+        self.texts[slot] = list(self.texts.get(parent, []))
+        return slot
+
+    def step(self, counts, outputs=3):
+        """Adds `counts[slot]` random tokens to each slot."""
+        sequences, tokens, expected = [], [], []
+        for slot, count in counts.items():
+            text, wanted = self.texts[slot], min(count, outputs)
+            sequences.append(Sequence(slot, len(text), count, wanted))
+            tokens += self.random.integers(0, 32, count).tolist()
+            text += tokens[-count:]
+            expected += self.reference(text)[len(text) - wanted :]
+        result = self.decoder.step(sequences, tokens, logits=True)
+        assert len(result.tokens) == len(expected)
+        for ours, reference, token in zip(result.logits, expected, result.tokens, strict=True):
+            # Angles are rounded to float32, which costs more the larger they grow.
+            rounding = 1e-7 * max(map(len, self.texts.values())) * self.rotary
+            assert relative_error(ours, reference) < self.tolerance + rounding
+            assert token == ours.argmax()
+        assert all(self.decoder.length(slot) == len(self.texts[slot]) for slot in counts)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_prefill_decode_and_mixed_steps_match_whole_attention(tmp_path, shape, target):
+    model = Harness(tmp_path, target, shape)
+    a, b, c = (model.open() for _ in range(3))
+    model.step({a: 1})
+    model.step({b: 62, c: 5})
+    for _ in range(3):  # b crosses into its second page
+        model.step({c: 1, a: 1, b: 1})
+    model.step({a: 70}, outputs=0)
+    model.step({a: 3, b: 1, c: 66})
+    model.step({b: 1})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_long_and_short_contexts_decode_together(tmp_path, request, target):
+    chunks = 1 if request.config.getoption("--simulate-gpu") else 20
+    model = Harness(tmp_path, target, "odd" if chunks == 1 else "grouped", limit=10000)
+    long, short = model.open(), model.open()
+    model.step({short: 2})
+    for _ in range(chunks):
+        model.decoder.step([Sequence(long, len(model.texts[long]), 448, 0)], list(range(32)) * 14)
+        model.texts[long] += list(range(32)) * 14
+    for counts in ({long: 1}, {long: 1}, {short: 1, long: 1}, {long: 5}):
+        model.step(counts)
+
+
+@pytest.mark.parametrize("target", EXACT_TARGETS)
+def test_forks_and_rollbacks_do_not_disturb_each_other(tmp_path, target):
+    model = Harness(tmp_path, target)
+    parent = model.open()
+    model.step({parent: 70})
+    first, second = model.open(parent), model.open(parent)
+    model.step({first: 1, second: 1})
+    model.step({parent: 2})
+    del model.texts[first][30:]
+    del model.texts[second][64:]
+    model.step({first: 4, second: 1})
+    model.decoder.release(first)
+    model.step({model.open(): 9, parent: 1, second: 1})
+
+
+@pytest.mark.parametrize("target", EXACT_TARGETS[:1])
+def test_a_full_cache_refuses_the_step_and_released_pages_come_back(tmp_path, target):
+    model = Harness(tmp_path, target, limit=10**6, cache_share=1e-5)
+    room = model.decoder.free_tokens
+    slot = model.open()
+    while model.decoder.free_tokens:
+        model.step({slot: 64})
+    assert model.decoder.length(slot) == room > 0
+    with pytest.raises(trtmc.Error, match="cache is full"):
+        model.decoder.step([Sequence(slot, room, 1)], [0])
+    del model.texts[slot][-1:]
+    model.step({slot: 1})
+    model.decoder.release(slot)
+    assert model.decoder.free_tokens == room
+
+
+@pytest.mark.parametrize(
+    ("sequences", "tokens", "message"),
+    [
+        ([], [], "0 sequences"),
+        ([(7, 0, 1)], [0], "slot 7"),
+        ([(0, 3, 1)], [0], "starts at 3"),
+        ([(0, 2, 0)], [], "adds 0 tokens"),
+        ([(0, 2, 399)], [0] * 399, "at most 400"),
+        ([(0, 2, 1, 2)], [0], "2 outputs from 1"),
+        ([(0, 2, 40, 40)], [0] * 40, "40 outputs"),
+        ([(0, 2, 1), (0, 2, 1)], [0, 0], "twice"),
+        ([(0, 2, 2)], [0], "2 rows and 1 tokens"),
+        ([(0, 2, 1)], [-1], "token -1"),
+    ],
+)
+def test_a_malformed_step_is_refused_and_changes_nothing(tmp_path, sequences, tokens, message):
+    model = Harness(tmp_path, ("cpu", "fp32"))
+    slot = model.open()
+    model.step({slot: 2})
+    with pytest.raises(trtmc.Error, match=message):
+        model.decoder.step([Sequence(*fields) for fields in sequences], tokens)
+    model.step({slot: 1})

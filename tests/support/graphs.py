@@ -1,0 +1,54 @@
+"""Builds a graph written in a test into a bundle, and opens it on any backend."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from trtmc import _runtime
+from trtmc.backends import resolve_target
+from trtmc.bundle import BundleWriter
+from trtmc.graph import Graph
+from trtmc.request import BuildRequest
+from trtmc.weight import Weight
+
+
+class SeededWeights:
+    """Stands in for a checkpoint's weights. `values` remembers what it gave out."""
+
+    def __init__(self, name="", values=None):
+        self.name, self.values = name, {} if values is None else values
+
+    def __truediv__(self, part):
+        return SeededWeights(f"{self.name}.{part}".lstrip("."), self.values)
+
+    def tensor(self, leaf, shape):
+        name = f"{self.name}.{leaf}"
+        if name not in self.values:
+            noise = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
+            scale = shape[1] ** -0.5 if len(shape) == 2 and "table" not in name else 1
+            self.values[name] = (noise * scale).astype(np.float32)
+        return Weight.of(name, self.values[name])
+
+
+def build_graph(folder, describe, backend="cpu", precision="fp32", weights=None, sm=None, **options):
+    """`describe(graph, weights)` adds the nodes."""
+    target = resolve_target(backend, precision, sm, None)
+    request = BuildRequest(Path(), ("test",), backend, precision, sm=target.sm, **options)
+    graph = Graph("graph", request)
+    describe(graph, weights or SeededWeights())
+    path = folder / f"{backend}-{precision}.bundle"
+    with BundleWriter(path) as writer:
+        writer.add_engine(graph)
+        writer.commit(request, "test")
+    return _runtime.Bundle(path)
+
+
+def relative_error(ours, reference):
+    ours, reference = np.asarray(ours, np.float64), np.asarray(reference, np.float64)
+    assert ours.shape == reference.shape
+    return np.linalg.norm(ours - reference) / np.linalg.norm(reference)
+
+
+TOLERANCE = {"fp32": 1e-5, "fp16": 2e-3, "bf16": 1.5e-2}
+"""Relative errors that a few roundings to each precision explain."""

@@ -1,0 +1,77 @@
+"""Runs the cuda backend's plans and executor on a CPU, with kernels in Triton's interpreter.
+
+`pytest --simulate-gpu` installs it. It checks logic, not compiled code, races or bf16.
+"""
+
+import ctypes
+import importlib.metadata
+import os
+import struct
+import subprocess
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+_KERNELS = []
+
+
+def install():
+    os.environ["TRITON_INTERPRET"] = "1"
+    from trtmc.backends.cuda import cubins
+
+    files = importlib.metadata.files("nvidia-cuda-runtime")
+    headers = next(file for file in files if file.name == "cuda.h").locate().parent
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("driver.cpp"), Path(folder, "libcuda.so.1")
+        options = ["-std=c++20", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}"]
+        subprocess.run(["c++", *options, source, "-o", library], check=True)
+        ctypes.CDLL(str(library)).set_interpreter(_interpret)  # later dlopens find it by its name
+    cubins.compile_kernels = _register
+
+
+def _register(kernels, gpu):
+    from trtmc.backends.cuda.cubins import Cubin
+
+    cubins = {}
+    for kernel in dict.fromkeys(kernels):
+        cubins[kernel] = Cubin(struct.pack("<QQ", len(_KERNELS), 64), "kernel", 128, 0, 64)
+        _KERNELS.append(kernel)
+    return cubins
+
+
+@ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_uint64, ctypes.POINTER(ctypes.c_uint), ctypes.POINTER(ctypes.c_uint64)
+)
+def _interpret(number, grid, arguments):
+    try:
+        kernel, values = _KERNELS[number], iter(arguments[:64])
+        with np.errstate(all="ignore"):
+            kernel.function[tuple(grid[:3])](*(_argument(p, values) for _, p in kernel.parameters))
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _argument(parameter, values):
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    from trtmc.backends.cuda.cubins import jit
+    from trtmc.backends.cuda.plan import Integer, Pointer, Source
+
+    match parameter:
+        case Pointer():
+            address = next(values)
+            assert not parameter.aligned or address % 16 == 0
+            kind = tl.pointer_type(getattr(tl, parameter.dtype.name.replace("bool", "int1")))
+            return tl.tensor(TensorHandle(np.array([address], np.uint64), kind), kind)
+        case tuple():
+            return tuple(_argument(item, values) for item in parameter)
+        case Integer():
+            return next(values)
+        case Source():
+            return jit(parameter)
+    return parameter
