@@ -33,7 +33,7 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     step = DecoderStep(graph, config.n_positions)
 
     root, epsilon = checkpoint.weights, config.layer_norm_epsilon
-    model = root / "transformer" if root.has("transformer") else root
+    model = root if root.has("h") else root / "transformer"
     shape, tied = (config.vocab_size, config.n_embd), config.tie_word_embeddings
     table, head = embedding_and_head(model / "wte", root / "lm_head", shape, tied)
     x = ops.embedding(step.tokens, table, *shape)

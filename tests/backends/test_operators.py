@@ -171,4 +171,6 @@ def test_cuda_matches_cpu(tmp_path, request, case, precision):
     # One number's error has no others to average with, so the batches are judged together.
     assert relative_error(np.concatenate(outputs), np.concatenate(expected)) < TOLERANCE[precision]
     for ours, reference in zip(outputs, expected, strict=True):
-        assert np.abs(ours - reference).max() < 10 * TOLERANCE[precision] * np.abs(expected[-1]).max()
+        assert (
+            np.abs(ours - reference).max() < 10 * TOLERANCE[precision] * np.abs(expected[-1]).max()
+        )

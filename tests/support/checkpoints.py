@@ -32,7 +32,7 @@ def byte_tokenizer(*, encoder=False, **settings):
 
 def randomise(model, seed=0):
     """Every weight, norms and biases too, at a scale that keeps each layer's effect visible."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             noise = torch.randn(weight.shape, generator=generator)

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import constants, try_to_load_from_cache
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import trtmc
@@ -28,7 +29,14 @@ HALF_TARGETS = [
 def manifests(test_file):
     paths = sorted((Path(test_file).parent / "manifests").glob("*.json"))
     cases = {path.stem: json.loads(path.read_text()) for path in paths}
-    return [pytest.param(case, id=name, marks=pytest.mark.hub) for name, case in cases.items()]
+    return [pytest.param(case, id=name, marks=_marks(case)) for name, case in cases.items()]
+
+
+def _marks(case):
+    missing = constants.HF_HUB_OFFLINE and not try_to_load_from_cache(
+        case["checkpoint"], "config.json"
+    )
+    return [pytest.mark.hub, pytest.mark.skipif(missing, reason="offline, and not in the cache")]
 
 
 def thresholds(test_file, target):

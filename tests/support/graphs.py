@@ -31,7 +31,9 @@ class SeededWeights:
         return Weight.of(name, self.values[name])
 
 
-def build_graph(folder, describe, backend="cpu", precision="fp32", weights=None, sm=None, **options):
+def build_graph(
+    folder, describe, backend="cpu", precision="fp32", weights=None, sm=None, **options
+):
     """`describe(graph, weights)` adds the nodes."""
     target = resolve_target(backend, precision, sm, None)
     request = BuildRequest(Path(), ("test",), backend, precision, sm=target.sm, **options)

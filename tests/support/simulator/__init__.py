@@ -29,6 +29,20 @@ def install():
         subprocess.run(["c++", *options, source, "-o", library], check=True)
         ctypes.CDLL(str(library)).set_interpreter(_interpret)  # later dlopens find it by its name
     cubins.compile_kernels = _register
+    _allow_tensors_as_loop_bounds()
+
+
+def _allow_tensors_as_loop_bounds():
+    """Triton 3.6 calls int() on a one-element array there, which NumPy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang_tensor
+
+    def patch_with_index(tensor, scope):
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch_with_index
 
 
 def _register(kernels, gpu):

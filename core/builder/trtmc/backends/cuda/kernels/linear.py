@@ -12,9 +12,11 @@ from trtmc.backends.cuda.kernels.launch import await_inputs
 
 
 @triton.jit
-def _stream(pointers: tl.tensor, column: tl.tensor, K: tl.constexpr) -> tl.tensor:
+def _stream(
+    pointers: tl.tensor, column: tl.tensor, K: tl.constexpr, BLOCK_K: tl.constexpr
+) -> tl.tensor:
     # Weights are read once a step: they should not push the cache and activations out of L2.
-    if K % column.shape[1] == 0:
+    if K % BLOCK_K == 0:
         return tl.load(pointers + column, eviction_policy="evict_first")
     else:
         return tl.load(pointers + column, column < K, other=0, eviction_policy="evict_first")
@@ -40,8 +42,8 @@ def matvec(
     row = tl.zeros((1, 1), tl.int32)
     first = weight + tl.minimum(n, N - 1).to(tl.int64)[:, None] * K
     second = first + N * K
-    a = _stream(first, column, K)
-    b = _stream(second, column, K) if PAIRED else a
+    a = _stream(first, column, K, BLOCK_K)
+    b = _stream(second, column, K, BLOCK_K) if PAIRED else a
     await_inputs(PDL)
 
     x = tl.where(column < K, PROLOGUE(0, 0, row, column, 1, sources), 0.0)
@@ -49,9 +51,9 @@ def matvec(
     b = b.to(tl.float32) * x
     for start in tl.static_range(BLOCK_K, K, BLOCK_K):
         x = PROLOGUE(0, 0, row, start + column, 1, sources)
-        a += _stream(first, start + column, K).to(tl.float32) * x
+        a += _stream(first, start + column, K, BLOCK_K).to(tl.float32) * x
         if PAIRED:
-            b += _stream(second, start + column, K).to(tl.float32) * x
+            b += _stream(second, start + column, K, BLOCK_K).to(tl.float32) * x
     EPILOGUE(tl.sum(a, 1)[None, :], tl.sum(b, 1)[None, :], row, n[None, :], 1, operands)
 
 
