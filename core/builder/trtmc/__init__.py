@@ -16,8 +16,12 @@ __all__ = [
     "UsageError",
     "__version__",
     "build",
+    "cache_folder",
     "inspect",
+    "list_backends",
+    "list_families",
     "load",
+    "native_executable",
 ]
 
 if TYPE_CHECKING:
@@ -25,6 +29,8 @@ if TYPE_CHECKING:
     from trtmc.api.loading import inspect, load
     from trtmc.api.model import EncodedText, Model, TruncationWarning
     from trtmc.builder import build
+    from trtmc.files import cache_folder
+    from trtmc.installation import list_backends, list_families, native_executable
 
     __version__: str
 else:
@@ -37,8 +43,12 @@ else:
         "Stream": "api.generation",
         "TruncationWarning": "api.model",
         "build": "builder",
+        "cache_folder": "files",
         "inspect": "api.loading",
+        "list_backends": "installation",
+        "list_families": "installation",
         "load": "api.loading",
+        "native_executable": "installation",
     }
 
     def __getattr__(name):

@@ -31,7 +31,10 @@ class Mapping {
   explicit Mapping(const std::filesystem::path& path) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) fail("cannot open ", path.string(), ": ", std::strerror(errno));
+    if (file < 0) {
+      fail("cannot open ", path.string(), ": ", std::strerror(errno),
+           "; check the path, or make the bundle with `trtmc build`");
+    }
     struct stat status{};
     const bool regular = ::fstat(file, &status) == 0 && S_ISREG(status.st_mode);
     size_ = regular ? status.st_size : 0;

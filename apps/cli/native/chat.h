@@ -1,0 +1,11 @@
+#pragma once
+
+#include "trtmc/task.h"
+
+namespace trtmc::cli {
+
+/// Answers each line of the terminal until Ctrl-D. With `is_chat` the lines are the turns of one
+/// conversation; otherwise each is continued on its own.
+void converse(TextGeneration& model, const GenerationOptions& options, bool is_chat);
+
+}  // namespace trtmc::cli

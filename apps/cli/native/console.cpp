@@ -1,0 +1,104 @@
+#include "console.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "trtmc/error.h"
+
+namespace trtmc::cli {
+namespace {
+
+constexpr int kSignalled = 128;  // shells report a signal as this plus its number
+
+enum class Interrupt { kEnds, kHeld, kArrived };
+std::atomic<Interrupt> interrupt_state = Interrupt::kEnds;
+
+// Gives 0 or the error's number. Safe in a signal handler.
+int write_all(int file, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = ::write(file, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno == EAGAIN) {  // the parent left the file non-blocking
+      pollfd wanted{.fd = file, .events = POLLOUT};
+      ::poll(&wanted, 1, -1);
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+void on_interrupt(int number) {
+  Interrupt held = Interrupt::kHeld;
+  if (interrupt_state.compare_exchange_strong(held, Interrupt::kArrived)) return;
+  if (::isatty(STDERR_FILENO) != 0) tell("\n");
+  tell("trtmc: interrupted\n");
+  ::_exit(kSignalled + number);
+}
+
+void on_lost_mapping(int /*number*/) {
+  tell("trtmc: the bundle or a library was overwritten or lost while in use; run it again\n");
+  ::_exit(1);
+}
+
+void set_handler(int number, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(number, &action, nullptr);
+}
+
+}  // namespace
+
+std::string table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      text += row[i];
+      if (i + 1 < row.size()) text.append(widths[i] + 2 - row[i].size(), ' ');
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+void print(std::string_view text) {
+  const int error = write_all(STDOUT_FILENO, text);
+  if (error == EPIPE) ::_exit(kSignalled + SIGPIPE);
+  if (error != 0) {
+    fail("cannot write to standard output: ", std::strerror(error),
+         error == ENOSPC ? "; free some space, or" : ";", " send the output elsewhere");
+  }
+}
+
+void tell(std::string_view text) { write_all(STDERR_FILENO, text); }
+
+void note(std::string_view message) { tell(join("trtmc: ", message, "\n")); }
+
+void handle_signals() {
+  set_handler(SIGPIPE, SIG_IGN);
+  set_handler(SIGXFSZ, SIG_IGN);
+  set_handler(SIGBUS, on_lost_mapping);
+  struct sigaction inherited{};
+  ::sigaction(SIGINT, nullptr, &inherited);
+  // A shell starts background jobs with it ignored, so that Ctrl-C spares them.
+  if (inherited.sa_handler != SIG_IGN) set_handler(SIGINT, on_interrupt);
+}
+
+HeldInterrupt::HeldInterrupt() { interrupt_state = Interrupt::kHeld; }
+HeldInterrupt::~HeldInterrupt() { interrupt_state = Interrupt::kEnds; }
+bool HeldInterrupt::arrived() const { return interrupt_state == Interrupt::kArrived; }
+
+}  // namespace trtmc::cli

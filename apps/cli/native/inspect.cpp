@@ -1,0 +1,67 @@
+#include <iomanip>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "console.h"
+
+namespace trtmc::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string size_of(std::uint64_t bytes) {
+  if (bytes < 1000) return join(bytes, " B");
+  auto size = static_cast<double>(bytes) / 1000;
+  std::string_view units = "kMGT";
+  for (; size >= 999.95 && units.size() > 1; size /= 1000) units.remove_prefix(1);
+  return join(std::fixed, std::setprecision(1), size, " ", units.front(), "B");
+}
+
+// Through JSON, so that a header cannot send control characters to the terminal.
+std::string shown(const Json& value) {
+  const std::string text = value.dump();
+  return value.is_string() ? text.substr(1, text.size() - 2) : text;
+}
+
+std::string describe(const Bundle& bundle, const Json& header) {
+  std::string tasks;
+  for (const std::string& task : bundle.tasks()) tasks += (tasks.empty() ? "" : ", ") + task;
+  std::vector<Row> facts{
+      {"family", bundle.family()}, {"tasks", tasks}, {"backend", bundle.backend()}};
+  for (const char* group : {"source", "options"}) {
+    if (!header.contains(group) || !header[group].is_object()) continue;
+    for (const auto& [key, value] : header[group].items()) {
+      if (!value.is_null() && key != "backend") facts.push_back({shown(key), shown(value)});
+    }
+  }
+  facts.push_back({"format", std::to_string(bundle.format())});
+  if (header.contains("version"))
+    facts.push_back({"built by", "trtmc " + shown(header["version"])});
+
+  std::vector<Row> sections{{"section", "size", "offset"}};
+  for (const Section& section : bundle.sections()) {
+    sections.push_back({section.name, size_of(section.length), std::to_string(section.offset)});
+  }
+  return join(table(facts), "\n", table(sections));
+}
+
+Action prepare(const Arguments& arguments) {
+  return [as_json = arguments.has("--json")](const Bundle& bundle) {
+    const Json header = Json::parse(bundle.header());
+    print(as_json ? header.dump() + "\n" : describe(bundle, header));
+  };
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {.name = "inspect",
+          .summary = "Show what a bundle holds",
+          .details =
+              "It reads only the header, so it needs neither the family nor the backend.\n\n"
+              "  trtmc inspect chat.bundle",
+          .flags = {kJsonFlag},
+          .prepare = prepare};
+}
+
+}  // namespace trtmc::cli

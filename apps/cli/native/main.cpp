@@ -1,0 +1,113 @@
+// The native `trtmc`: the commands that run a bundle, with no Python.
+//
+// The Python command first calls `trtmc --plan COMMAND ...`, which checks the arguments and runs
+// nothing. If the model has to be built, that prints the index of its word and then those of the
+// build flags, counted from the word after COMMAND. So only this program knows the flags.
+
+#include <algorithm>
+#include <filesystem>
+
+#include "commands.h"
+#include "console.h"
+#include "trtmc/load.h"
+
+namespace trtmc::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string overview(std::span<const Command> commands) {
+  std::vector<Row> rows;
+  for (const Command& command : commands) {
+    rows.push_back({join("  ", command.name), std::string(command.summary)});
+  }
+  return join("usage: trtmc COMMAND BUNDLE [flags]\n\nRun a trtmc bundle, with no Python.\n\n",
+              "commands:\n", table(rows), "\n`trtmc COMMAND --help` lists a command's flags. ",
+              "The Python package's command adds\nbuild, verify, families and doctor.\n");
+}
+
+// As in `trtmc.load`: a missing x.bundle is a missing file, not a name to look for on the Hub.
+bool names_bundle(const fs::path& model) {
+  std::error_code ignored;
+  return !fs::is_directory(model, ignored) &&
+         (fs::exists(model, ignored) || model.extension() == ".bundle");
+}
+
+void check_task(std::span<const Command> commands, const Command& command, const Bundle& bundle) {
+  const auto has = [&](const Command& other) {
+    return std::ranges::find(bundle.tasks(), other.task) != bundle.tasks().end();
+  };
+  if (command.task.empty() || has(command)) return;
+  try {
+    require_task(bundle, command.task);
+  } catch (const Error& error) {
+    const auto suitable = std::ranges::find_if(commands, has);
+    if (suitable == commands.end()) throw;
+    fail(error.what(), ", or `trtmc ", suitable->name, "` with this one");
+  }
+}
+
+void execute(std::span<const Command> commands, const Command& command,
+             std::span<const std::string_view> words, bool plan_only) {
+  const Arguments arguments(command, words);
+  if (arguments.wants_help()) return print(plan_only ? "" : help_of(command));
+  const Action action = command.prepare(arguments);
+  const std::string_view model = arguments.model();
+  const auto& build_indices = arguments.build_indices();
+
+  if (!names_bundle(model)) {
+    if (!plan_only) {
+      fail(model, " is not a file, and this executable runs only bundles; make one with the ",
+           "Python package's `trtmc build MODEL -o X.bundle`");
+    }
+    print(std::to_string(arguments.model_index()));
+    for (const std::size_t index : build_indices) print(join(" ", index));
+    return;
+  }
+  if (!build_indices.empty()) {
+    const std::string_view word = words[build_indices.front()];
+    fail<UsageError>(model, " is a bundle, so it takes no ", word.substr(0, word.find('=')),
+                     "; give build flags with a Hub id or a checkpoint folder");
+  }
+  if (plan_only) return;
+  const Bundle bundle(model);
+  check_task(commands, command, bundle);
+  action(bundle);
+}
+
+void dispatch(std::span<const std::string_view> words) {
+  const std::vector commands{run_command(), tokenize_command(), embed_command(), encode_command(),
+                             inspect_command()};
+  const bool plan_only = !words.empty() && words.front() == "--plan";
+  if (plan_only) words = words.subspan(1);
+  if (words.empty()) fail<UsageError>("there is no command; see `trtmc --help`");
+  const std::string_view name = words.front();
+  if (name == "--help" || name == "-h") return print(overview(commands));
+  if (name == "--version") return print(join("trtmc ", version(), "\n"));
+  const auto command = std::ranges::find(commands, name, &Command::name);
+  if (command == commands.end()) {
+    fail<UsageError>("the native executable has no command '", name,
+                     "'; see `trtmc --help`, or use the Python package's command");
+  }
+  execute(commands, *command, words.subspan(1), plan_only);
+}
+
+}  // namespace
+}  // namespace trtmc::cli
+
+int main(int count, char** values) {
+  using trtmc::cli::note;
+  trtmc::cli::handle_signals();
+  try {
+    trtmc::cli::dispatch(std::vector<std::string_view>(values + 1, values + std::max(count, 1)));
+    return 0;
+  } catch (const trtmc::UsageError& error) {
+    note(error.what());
+    return 2;
+  } catch (const std::bad_alloc&) {
+    note("out of memory; free some, or use a smaller model, input or --cache-share");
+  } catch (const std::exception& error) {
+    note(error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,155 @@
+"""Finds the bundle and its reference, runs the comparisons of its tasks, and reports."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import trtmc
+from trtmc_cli.flags import Parser, build_options, flag_of
+from trtmc_cli.output import quiet_libraries, show, show_json, table
+from trtmc_cli.verify import encoders, generation
+from trtmc_cli.verify.checks import TOLERANCES, Check, Comparison
+from trtmc_cli.verify.reference import Reference, require
+
+_DESCRIPTION = """\
+Compare a bundle with transformers and sentence-transformers at fp32.
+It exits with 1 on a mismatch, and needs `pip install 'trtmc[verify]'`.
+The build flags apply to a Hub id or a checkpoint folder.
+
+  trtmc verify chat.bundle
+  trtmc verify mine.bundle --reference ./my-model --prompt "Once upon a time"
+"""
+
+_COMPARISONS = {
+    "text-generation": generation.compare,
+    "embedding": encoders.compare_embeddings,
+    "encoding": encoders.compare_hidden_states,
+}
+_RANDOM = "random weights, which have no reference; build it without --random-weights"
+
+
+def execute(command: str, words: Sequence[str]) -> None:
+    arguments = _parse(command, words)
+    quiet_libraries()
+    bundle, is_given = _find_bundle(arguments)
+    header = trtmc.inspect(bundle)
+    options = header["options"]
+    if options["random_weights"] is not None:
+        raise trtmc.Error(f"{arguments.model} has {_RANDOM}")
+    if unknown := [task for task in header["tasks"] if task not in _COMPARISONS]:
+        raise trtmc.Error(
+            f"verify cannot compare the task {unknown[0]}, only {', '.join(_COMPARISONS)}; "
+            "run the family's own tests"
+        )
+    reference = _find_reference(arguments, header, is_given)
+    require("torch")
+    loading = {"threads": arguments.threads, "device": arguments.device}
+    comparison = Comparison(
+        model=trtmc.load(bundle, cache_share=arguments.cache_share, **loading),
+        reference=reference,
+        tolerance=TOLERANCES[options["precision"]],
+        prompts=arguments.prompt,
+        max_sequence_length=options["max_sequence_length"],
+    )
+    checks = [check for task in header["tasks"] for check in _COMPARISONS[task](comparison)]
+    _report(arguments, header, reference, checks)
+
+
+def _parse(command: str, words: Sequence[str]) -> argparse.Namespace:
+    parser = Parser(command, "MODEL [flags]", _DESCRIPTION)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a bundle, a Hub id or a checkpoint folder")
+    add("--reference", metavar="MODEL", help="a Hub id or folder (default: the bundle's source)")
+    add("--prompt", metavar="TEXT", action="append", help="replaces the built-in ones; repeatable")
+    add("--threads", metavar="N", type=int, default=0, help="CPU threads (default: every core)")
+    add("--device", metavar="N", type=int, default=0, help="which GPU (default: 0)")
+    add("--cache-share", metavar="X", type=float, default=0.8, help="as for `trtmc run`")
+    parser.add_build_flags()
+    arguments = parser.parse(words)
+    for flag, valid, expected in (
+        ("threads", 0 <= arguments.threads <= 1024, "0 to 1024"),
+        ("device", arguments.device >= 0, "0 or more"),
+        ("cache_share", 0 < arguments.cache_share <= 1, "above 0, up to 1"),
+        ("reference", arguments.reference != "", "a Hub id or a checkpoint folder"),
+    ):
+        if not valid:
+            parser.error(f"{flag_of(flag)} is {getattr(arguments, flag)!r}; expected {expected}")
+    return arguments
+
+
+def _find_bundle(arguments: argparse.Namespace) -> tuple[Path, bool]:
+    """The bundle, and whether the user named it rather than a checkpoint."""
+    path, options = Path(arguments.model), build_options(arguments)
+    if not path.is_dir() and (path.exists() or path.suffix == ".bundle"):
+        if options:
+            raise trtmc.UsageError(
+                f"{path} is a bundle, so it takes no {flag_of(next(iter(options)))}; "
+                "give build flags with a Hub id or a checkpoint folder"
+            )
+        return path, True
+    if "random_weights" in options:
+        raise trtmc.UsageError(f"{arguments.model} would have {_RANDOM}")
+    require("torch")
+
+    from trtmc.cache import cached_bundle
+
+    return cached_bundle(arguments.model, **options), False
+
+
+def _find_reference(
+    arguments: argparse.Namespace, header: dict[str, Any], is_bundle: bool
+) -> Reference:
+    name, commit = header["source"]["model"], header["source"]["revision"]
+    if arguments.reference is not None:
+        return Reference.named(arguments.reference)
+    if commit is not None:
+        return Reference(name, commit)
+    if is_bundle:
+        raise trtmc.UsageError(
+            f"{arguments.model} was built from a folder called {name}, and does not record "
+            "where that is; add --reference FOLDER"
+        )
+    return Reference.named(arguments.model)
+
+
+def _report(
+    arguments: argparse.Namespace,
+    header: dict[str, Any],
+    reference: Reference,
+    checks: Sequence[Check],
+) -> None:
+    failed = [check.name for check in checks if not check.passed]
+    precision = header["options"]["precision"]
+    if arguments.json:
+        finite = [{} if math.isfinite(check.value) else {"value": None} for check in checks]
+        show_json(
+            {
+                "passed": not failed,
+                "backend": header["backend"],
+                "precision": precision,
+                "reference": asdict(reference),
+                "checks": [asdict(check) | fix for check, fix in zip(checks, finite, strict=True)],
+            }
+        )
+    else:
+        rows = [
+            ("ok" if c.passed else "FAILED", c.name, _figure(c.value), _figure(c.limit), c.detail)
+            for c in checks
+        ]
+        show(f"{arguments.model} ({header['backend']}, {precision}) against {reference} (fp32)\n")
+        show(table([("", "check", "value", "limit", ""), *rows]))
+        if not failed:
+            show("\nIt matches the reference.")
+    if failed:
+        exact = "" if precision == "fp32" else ", or build it at fp32"
+        raise trtmc.Error(
+            f"{arguments.model} does not match {reference} in {', '.join(failed)}; check that it "
+            f"was built from that checkpoint{exact}"
+        )
+
+
+def _figure(value: float) -> str:
+    return f"{value:.1e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"

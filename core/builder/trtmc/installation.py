@@ -1,0 +1,61 @@
+"""What this installation of trtmc has. Importing this loads nothing heavy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import trtmc
+from trtmc.errors import Error
+from trtmc.libraries import locate_libraries
+
+
+@dataclass(frozen=True)
+class FamilyInfo:
+    name: str
+    description: str
+    library: Path | None
+    """None if its runtime has not been compiled."""
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    name: str
+    usable: bool
+    detail: str
+    """What it would run on, or why it cannot."""
+
+
+def list_families() -> list[FamilyInfo]:
+    """Every family by name, those on TRTMC_FAMILY_PATH included."""
+    from trtmc import _runtime
+    from trtmc.discovery import families
+
+    found = []
+    for family in families():
+        file = f"libtrtmc_model_{family.name}.so"
+        paths = (folder / file for folder in (_runtime.library_folder(), family.folder))
+        found.append(
+            FamilyInfo(family.name, family.summary, next(filter(Path.exists, paths), None))
+        )
+    return found
+
+
+def list_backends() -> list[BackendInfo]:
+    """Every installed backend by name, and whether it can run on this machine."""
+    from trtmc import _runtime
+
+    found = []
+    for library in sorted(_runtime.library_folder().glob("libtrtmc_backend_*.so")):
+        name = library.stem.removeprefix("libtrtmc_backend_")
+        status = _runtime.probe_backend(name)
+        found.append(BackendInfo(name, status.usable, status.detail))
+    return found
+
+
+def native_executable() -> Path:
+    """The `trtmc` that needs no Python. Started from this process, it uses the same libraries."""
+    locate_libraries()
+    # An editable install has two folders: the source, and what was compiled.
+    for folder in trtmc.__path__:
+        if (path := Path(folder, "bin", "trtmc")).is_file():
+            return path
+    raise Error(f"there is no bin/trtmc in {' or '.join(trtmc.__path__)}; install trtmc again")
