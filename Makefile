@@ -1,7 +1,50 @@
 PYTHON ?= python3
-VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+export PATH := $(BIN):$(PATH)
 
-.PHONY: build
-build:
-	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps --editable .
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT ?= Why is the sky blue?
+# Further options for pytest, such as TESTS='-m "not hub"'.
+TESTS ?=
+
+CXX_FILES = $(shell find apps core families tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: run test lint build
+
+run: .venv/user build
+	$(BIN)/trtmc run $(MODEL) --prompt "$(PROMPT)"
+
+test: .venv/developer build
+	$(BIN)/python -m pytest $(TESTS)
+
+lint: .venv/developer build
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python tools/model_ci.py validate
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python tools/clang_tidy.py $(filter %.cpp,$(CXX_FILES))
+
+# An editable install. Only the C++ that changed is compiled again.
+build: .venv/user
+	$(PIP) --no-build-isolation --no-deps --editable .
+
+# Installs the lists in pyproject.toml that LISTS names.
+define install
+$(BIN)/python -c 'import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
+	project = file["project"]; extras = project["optional-dependencies"]; \
+	print($(LISTS), sep="\n")' > $@.txt
+$(PIP) --requirement $@.txt
+touch $@
+endef
+
+.venv/user: LISTS = "cmake", "ninja", *file["build-system"]["requires"], *project["dependencies"]
+.venv/user: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trtmc needs Python 3.11+; name one, as in PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(install)
+
+.venv/developer: LISTS = *file["dependency-groups"]["dev"], *extras["cuda"], *extras["verify"]
+.venv/developer: .venv/user
+	$(install)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
 from torch.nn import functional as F
 
 import trtmc
+from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
 from trtmc import _runtime
 from trtmc._runtime import Sequence
 from trtmc.graph import DecoderStep, Rope, RopeConfig, ops
@@ -47,7 +47,10 @@ class Harness:
             layers.append(step.attention(rope(q), rope(k), v, self.heads))
         graph.output("logits", step.output_rows(layers[0] + layers[1]))
 
-    def reference(self, text):
+    def reference(self, text, rows):
+        """The outputs for the last rows."""
+        first = len(text) - rows
+        causal = torch.arange(len(text)) <= torch.arange(first, len(text))[:, None]
         angles = torch.arange(len(text))[:, None] / 1e4 ** (torch.arange(0, self.key, 2) / self.key)
 
         def heads(x, count, rotary):
@@ -61,10 +64,10 @@ class Harness:
         for table in self.weights.values.values():
             q, k, v = torch.from_numpy(table[text]).double().split(self.widths, 1)
             total += F.scaled_dot_product_attention(
-                heads(q, self.heads, self.rotary),
+                heads(q, self.heads, self.rotary)[:, first:],
                 heads(k, self.kv_heads, self.rotary),
                 heads(v, self.kv_heads, False),
-                is_causal=True,
+                attn_mask=causal,
                 enable_gqa=True,
             )
         return total.transpose(0, 1).flatten(1)
@@ -82,7 +85,7 @@ class Harness:
             sequences.append(Sequence(slot, len(text), count, wanted))
             tokens += self.random.integers(0, 32, count).tolist()
             text += tokens[-count:]
-            expected += self.reference(text)[len(text) - wanted :]
+            expected += self.reference(text, wanted) if wanted else []
         result = self.decoder.step(sequences, tokens, logits=True)
         assert len(result.tokens) == len(expected)
         for ours, reference, token in zip(result.logits, expected, result.tokens, strict=True):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.graphs import SeededWeights, build_graph
 
 import trtmc
+from support.graphs import SeededWeights, build_graph
 from trtmc import _runtime
 from trtmc._runtime import Sequence
 from trtmc.graph import DecoderStep, ops

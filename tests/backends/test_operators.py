@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
 from torch.nn import functional as F
 
+from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
 from trtmc import _runtime
 from trtmc.graph import EncoderStep, ops
 from trtmc.graph.graph import FLOAT32

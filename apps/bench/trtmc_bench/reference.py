@@ -34,7 +34,7 @@ def load_reference(source: str, header: dict[str, Any], device: str) -> Any:
 
 
 def matrix_elements(model: Any) -> int:
-    """The weights that every token is multiplied by: no lookup table, unless it is also the head."""
+    """The weights that multiply every token: no lookup table, unless it is also the head."""
     layers = [m for m in model.modules() if not isinstance(m, torch.nn.Embedding)]
     used = [m for m in layers if m is not getattr(getattr(model, "pooler", None), "dense", None)]
     return sum(p.numel() for m in used for p in m.parameters(recurse=False) if p.ndim == 2)

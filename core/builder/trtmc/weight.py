@@ -45,7 +45,7 @@ class Weight:
         return Weight(name, (sum(part.shape[0] for part in parts), *parts[0].shape[1:]), rows)
 
     def transposed(self) -> Weight:
-        """Swap a matrix's axes. Reading it holds the whole matrix in memory."""
+        """Swap a matrix's axes. Each block that is written reads the whole matrix."""
         return Weight(self.name, self.shape[::-1], lambda start, stop: self.read().T[start:stop])
 
     def read(self) -> Array:

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.checkpoints import byte_tokenizer, randomise
-from support.graphs import relative_error
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import trtmc
+from support.checkpoints import byte_tokenizer, randomise
+from support.graphs import relative_error
 from trtmc import _runtime
 
 CONFIG = json.loads((Path(__file__).parent / "benchmarks" / "llama-3.2-1b.json").read_text())[

@@ -70,7 +70,9 @@ CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
 CUresult cuCtxPopCurrent(CUcontext*) { return give(&contexts, contexts - 1); }
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, nullptr); }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream) { return in_context([] {}); }
+CUresult cuStreamSynchronize(CUstream) {
+  return in_context([] {});
+}
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return in_context([&] { *free = *total = 16U << 20U; });
@@ -82,7 +84,9 @@ CUresult cuMemAllocHost(void** data, size_t bytes) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return cuMemAllocHost(reinterpret_cast<void**>(address), bytes);
 }
-CUresult cuMemFreeHost(void* data) { return in_context([&] { std::free(data); }); }
+CUresult cuMemFreeHost(void* data) {
+  return in_context([&] { std::free(data); });
+}
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(host(address)); }
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) {
   return in_context([&] { std::memset(host(to), value, bytes); });
@@ -106,9 +110,11 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*)
 }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void**) {
   if (contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;
-  Launch launch{*reinterpret_cast<Kernel*>(function), {config->gridDimX, config->gridDimY, config->gridDimZ}};
+  Launch launch{*reinterpret_cast<Kernel*>(function),
+                {config->gridDimX, config->gridDimY, config->gridDimZ}};
   for (std::uint64_t i = 0; i < launch.kernel.parameters; ++i) {
     launch.arguments.push_back(*static_cast<std::uint64_t*>(arguments[i]));
   }
@@ -123,12 +129,15 @@ CUresult cuStreamEndCapture(CUstream, CUgraph* graph) {
   return give(&capturing, nullptr);
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return give(executable, reinterpret_cast<CUgraphExec>(new Graph(*reinterpret_cast<Graph*>(graph))));
+  return give(executable,
+              reinterpret_cast<CUgraphExec>(new Graph(*reinterpret_cast<Graph*>(graph))));
 }
 CUresult cuGraphDestroy(CUgraph graph) {
   return in_context([&] { delete reinterpret_cast<Graph*>(graph); });
 }
-CUresult cuGraphExecDestroy(CUgraphExec graph) { return cuGraphDestroy(reinterpret_cast<CUgraph>(graph)); }
+CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  return cuGraphDestroy(reinterpret_cast<CUgraph>(graph));
+}
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream) {
   for (const Launch& launch : *reinterpret_cast<Graph*>(graph)) {
     if (const CUresult result = run(launch); result != CUDA_SUCCESS) return result;

@@ -79,6 +79,8 @@ def items(name: str, value: Any, expected: str) -> list[Any]:
     """The items of a list, an array or an iterator; a string or a set is a mistake here."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if type(value) is list:
+        return value
     unordered_or_text = (str, bytes, bytearray, Mapping, set, frozenset)
     if isinstance(value, unordered_or_text) or not isinstance(value, Iterable):
         refuse(name, value, expected)
@@ -87,14 +89,11 @@ def items(name: str, value: Any, expected: str) -> list[Any]:
 
 def token_ids(name: str, value: object, expected: str = "a list of token ids") -> list[int]:
     ids = items(name, value, expected)
-    # The first test is the usual case, and several times faster.
-    if not set(map(type, ids)) <= {int}:
-        if not all(map(is_integer, ids)):
-            refuse(name, ids, expected)
-        ids = list(map(int, ids))
-    for extreme in (min(ids, default=0), max(ids, default=0)):
-        integer("a token id", extreme)
-    return ids
+    if _runtime.are_token_ids(ids):
+        return ids
+    if not all(map(is_integer, ids)):
+        refuse(name, ids, expected)
+    return [integer("a token id", token) for token in ids]
 
 
 def prompt(value: object) -> str | _runtime.Messages | list[int]:

@@ -1,7 +1,7 @@
 """Writes the Triton function that runs a group's nodes on one tile, in float32.
 
 Every such function is `generated(a, b, row, column, rows, operands)`. `row` is [m, 1] and `column`
-is [1, n]; `a` and `b` are a product's results, `rows` is how many exist, and `operands` are pointers.
+is [1, n]; `a` and `b` are a product's results, `rows` counts the rows, and `operands` are pointers.
 """
 
 from collections.abc import Sequence

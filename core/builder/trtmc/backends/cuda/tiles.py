@@ -60,7 +60,7 @@ def _for_rows(product: Product, rows: int, gpu: Gpu) -> Tile:
             Tile(128, 128, 64, 8, 3),
             Tile(64, 64, 128),
             Tile(64, 32, 128),
-            Tile(32, 32, 128),
+            Tile(64, 16, 256),
         ]
     for tile in candidates:
         if -(-rows // tile.m) * -(-product.n * product.parts // tile.n) >= _ENOUGH_PROGRAMS:

@@ -36,7 +36,7 @@ def matvec(
     BLOCK_K: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
-    """One row, which PROLOGUE loads or computes. The first tile of weights loads before the wait."""
+    """One row, which PROLOGUE loads or computes. The first weights load before the wait."""
     n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     column = tl.arange(0, BLOCK_K)[None, :]
     row = tl.zeros((1, 1), tl.int32)

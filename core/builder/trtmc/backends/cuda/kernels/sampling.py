@@ -1,7 +1,7 @@
 """Chooses a token from logits [outputs, VOCABULARY], as sampling.h defines.
 
 Each program takes one of CHUNKS chunks of a row, so a pass is bound by launch latency. Nothing is
-sorted: the top-k and top-p cuts are found four bits at a time, by weighing 16 candidate cuts in each
+sorted: the top-k and top-p cuts are found four bits at a time, by weighing 16 candidates in each
 of 8 passes. Partial sums are added in a fixed order, so the same input gives the same token.
 
 A row of `draws` is: temperature, top_p, min_p and the penalty as float32; then top_k, the noise

@@ -39,7 +39,7 @@ def lower_linear(plan: Plan, group: Group, prologue: Group | None) -> None:
     for tensor in group.results:
         after.store(tensor)
     epilogue, operands = after.finish()
-    shared = {
+    shared: dict[str, Any] = {
         "weight": plan.view(weight),
         "operands": operands,
         "EPILOGUE": epilogue,
