@@ -102,8 +102,8 @@ def test_only_random_weights_may_lack_a_tokenizer(writer, sections, model):
 def test_the_text_sections_come_from_the_checkpoint(writer, sections, tmp_path, template):
     from tokenizers import Tokenizer, models
     from transformers import PreTrainedTokenizerFast
-    from trtmc.text.chat_template import chat_template_section
 
+    from trtmc.text.chat_template import chat_template_section
     from trtmc.text.generation import generation_section
     from trtmc.text.tokenizer import load_tokenizer, tokenizer_section
 

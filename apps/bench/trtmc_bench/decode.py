@@ -1,6 +1,7 @@
 """Greedy decoding: milliseconds for each step after the first new token."""
 
 import time
+from inspect import signature
 from typing import Any
 
 import torch
@@ -50,10 +51,11 @@ class Decode:
         positions = torch.arange(length, device=model.device).expand(shape.batch, -1)
         static = StaticCache(config=model.config, max_cache_len=length)
 
+        # Later versions of transformers renamed this argument.
+        key = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+
         def forward(tokens: Any, places: Any, cache: Any) -> Any:
-            logits = model(
-                tokens, position_ids=places, past_key_values=cache, logits_to_keep=1
-            ).logits
+            logits = model(tokens, position_ids=places, logits_to_keep=1, **{key: cache}).logits
             return logits[:, -1].argmax(-1, keepdim=True), places[:, -1:] + 1
 
         step = compiled(forward, name)

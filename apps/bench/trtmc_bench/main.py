@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -84,7 +83,6 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
     else:
         bundle, source = cached_bundle(options.model, **build), options.reference or options.model
 
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     from trtmc_bench.run import run
     from trtmc_bench.workload import Shape
 

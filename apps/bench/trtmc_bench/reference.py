@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers.utils import logging
 
 from trtmc.checkpoint import Checkpoint
 from trtmc.request import BuildRequest
@@ -14,6 +15,8 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def load_reference(source: str, header: dict[str, Any], device: str) -> Any:
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     generates = header["tasks"][0] == "text-generation"
     loader = AutoModelForCausalLM if generates else AutoModel
     dtype, seed = DTYPES[header["options"]["precision"]], header["options"]["random_weights"]
