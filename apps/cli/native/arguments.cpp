@@ -115,8 +115,9 @@ std::size_t Arguments::read_flag(const Command& command, std::size_t index) {
     if (flag->value.empty()) fail<UsageError>(name, " takes no value; write it alone");
     value = word.substr(name.size() + 1);
   } else if (!flag->value.empty()) {
+    ++last;
     // Text may start with dashes, but a flag's own name means that the value was forgotten.
-    if (++last == words_.size() || find_flag(command, words_[last]) != nullptr) {
+    if (last == words_.size() || find_flag(command, words_[last]) != nullptr) {
       fail<UsageError>(name, " has no value; write ", name, " ", flag->value, " or ", name, "=",
                        flag->value);
     }

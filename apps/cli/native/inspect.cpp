@@ -13,7 +13,7 @@ std::string size_of(std::uint64_t bytes) {
   if (bytes < 1000) return join(bytes, " B");
   auto size = static_cast<double>(bytes) / 1000;
   std::string_view units = "kMGT";
-  for (; size >= 999.95 && units.size() > 1; size /= 1000) units.remove_prefix(1);
+  for (; size >= 999.95 && units.size() > 1; units.remove_prefix(1)) size /= 1000;
   return join(std::fixed, std::setprecision(1), size, " ", units.front(), "B");
 }
 

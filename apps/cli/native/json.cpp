@@ -40,7 +40,8 @@ std::string object(std::initializer_list<std::pair<std::string_view, std::string
   for (const auto& [key, value] : members) {
     text.append(text.size() > 1 ? "," : "").append(string(key)).append(":").append(value);
   }
-  return text += "}";
+  text += '}';
+  return text;
 }
 
 bool is_valid(std::string_view text) { return Json::accept(text); }

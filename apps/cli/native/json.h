@@ -27,7 +27,8 @@ template <class Items, class Write>
 std::string list(const Items& items, Write write) {
   std::string text = "[";
   for (const auto& item : items) text.append(text.size() > 1 ? "," : "").append(write(item));
-  return text += "]";
+  text += ']';
+  return text;
 }
 
 bool is_valid(std::string_view text);

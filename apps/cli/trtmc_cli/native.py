@@ -15,7 +15,7 @@ def execute(command: str, words: Sequence[str]) -> None:
         model, *flags = plan
         bundle = _cached_bundle(command, words[model], [words[index] for index in flags])
         words = [bundle if i == model else word for i, word in enumerate(words) if i not in flags]
-    os.execv(executable, [executable, command, *words])
+    os.execv(executable, [str(executable), command, *words])
 
 
 def _plan(executable: Path, command: str, words: Sequence[str]) -> list[int]:

@@ -1,7 +1,9 @@
 """Text encoders: vectors against sentence-transformers, and hidden states against transformers."""
 
+import warnings
 from collections.abc import Iterator
 
+import trtmc
 from trtmc_cli.verify.checks import Check, Comparison, close_values, distance, same_tokens
 
 
@@ -12,7 +14,9 @@ def compare_embeddings(comparison: Comparison) -> Iterator[Check]:
         network.max_seq_length = min(network.max_seq_length, comparison.max_sequence_length)
     with reference.explained("run"):
         expected = network.encode(texts, show_progress_bar=False)
-    found = distance(comparison.model.embed(texts), expected)
+    # The reference cuts long text too, so the cut is part of what is compared.
+    with warnings.catch_warnings(action="ignore", category=trtmc.TruncationWarning):
+        found = distance(comparison.model.embed(texts), expected)
     yield from close_values("embeddings", [found], comparison.tolerance)
 
 
