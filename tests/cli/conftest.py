@@ -1,12 +1,12 @@
+"""Fixtures import transformers late: it loads Triton, which --simulate-gpu must set up first."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer, BertConfig, BertModel
 
 import trtmc
-from support import chat_model, cli, toy
-from support.checkpoints import EOS, PAD, VOCABULARY, byte_tokenizer, save_tiny
+from support import cli, toy
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,22 @@ class Built:
 
     def answer(self, prompt_ids, count, **options):
         """The new tokens that transformers gives, and their text."""
+        from support import chat_model
+
         ids = chat_model.greedy(self.reference, prompt_ids, count, **options)
         return ids, self.tokenizer.decode(ids, skip_special_tokens=True)
 
 
 def _built(folder, reference):
+    from transformers import AutoTokenizer
+
     bundle = trtmc.build(folder, folder.with_suffix(".bundle"))
     return Built(folder, bundle, AutoTokenizer.from_pretrained(folder), reference)
 
 
 def _decoder(factory, name, **settings):
+    from support import chat_model
+
     folder = chat_model.save(factory.mktemp("cli") / name, **settings)
     return _built(folder, chat_model.reference(folder))
 
@@ -41,7 +47,10 @@ def _decoder(factory, name, **settings):
 @pytest.fixture(scope="session")
 def chat(tmp_path_factory):
     """It takes 128 tokens, and never ends an answer by itself."""
-    tokenizer = byte_tokenizer(chat_template=chat_model.TEMPLATE)
+    from support.chat_model import TEMPLATE
+    from support.checkpoints import EOS, byte_tokenizer
+
+    tokenizer = byte_tokenizer(chat_template=TEMPLATE)
     return _decoder(tmp_path_factory, "chat", tokenizer=tokenizer, suppress_tokens=[EOS])
 
 
@@ -54,6 +63,10 @@ def plain(tmp_path_factory):
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     """It takes 64 tokens."""
+    from transformers import BertConfig, BertModel
+
+    from support.checkpoints import PAD, VOCABULARY, byte_tokenizer, save_tiny
+
     folder = tmp_path_factory.mktemp("cli") / "encoder"
     config = BertConfig(
         vocab_size=VOCABULARY,
