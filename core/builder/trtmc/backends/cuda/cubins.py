@@ -94,7 +94,7 @@ def _source(kernel: Kernel) -> Any:
 def _compile(kernel: Kernel, source: Any, gpu: Gpu) -> Cubin:
     # Fewer stages of loads in flight need less shared memory.
     for stages in range(kernel.stages, 0, -1):
-        options = {"num_warps": kernel.warps, "num_stages": stages}
+        options = {"num_warps": kernel.warps, "num_stages": stages, "enable_fp_fusion": True}
         try:
             compiled = triton.compile(source, GPUTarget("cuda", gpu.sm, 32), options)
         except (triton.TritonError, RuntimeError, OSError) as error:
