@@ -176,3 +176,22 @@ def test_a_malformed_step_is_refused_and_changes_nothing(tmp_path, sequences, to
     with pytest.raises(trtmc.Error, match=message):
         model.decoder.step([Sequence(*fields) for fields in sequences], tokens)
     model.step({slot: 1})
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("inputs", "outputs"), [(77, 53), (5, 2), (512, 1030)])
+def test_cpu_linear_layers_match_numpy_for_every_number_of_rows(tmp_path, inputs, outputs, threads):
+    def describe(graph, weights):
+        step = DecoderStep(graph, 64)
+        x = ops.embedding(step.tokens, weights / "table", 32, inputs)
+        x += step.attention(x, x, x, 1) * 0
+        x = ops.linear(step.output_rows(x), weights / "a", outputs, bias=True)
+        graph.output("logits", ops.linear(x, weights / "b", 32))
+
+    weights = SeededWeights()
+    decoder = _runtime.Decoder(build_graph(tmp_path, describe, weights=weights), "graph", threads)
+    w, slot = {name: v.astype(np.float64) for name, v in weights.values.items()}, decoder.acquire()
+    expected = (w["table.weight"] @ w["a.weight"].T + w["a.bias"]) @ w["b.weight"].T
+    for rows in range(1, 20):
+        logits = decoder.step([Sequence(slot, 0, rows, rows)], range(rows), logits=True).logits
+        assert relative_error(logits, expected[:rows]) < TOLERANCE["fp32"]

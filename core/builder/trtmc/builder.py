@@ -7,6 +7,7 @@ from trtmc.bundle import BundleWriter
 from trtmc.discovery import ConfigFiles, find_family
 from trtmc.errors import UsageError
 from trtmc.options import BuildOptions
+from trtmc.progress import announce
 from trtmc.request import BuildRequest
 from trtmc.source import local_folder
 
@@ -63,14 +64,23 @@ def build(
     )
     if not os.fspath(output) or os.fspath(output).endswith("/"):
         raise UsageError(f"the output is {os.fspath(output)!r}; name a file, such as model.bundle")
-    folder = local_folder(model, revision)
     path = Path(output).expanduser()
-    with BundleWriter(path) as writer:
-        _write(os.fspath(model), folder, options, writer)
+    write_bundle(model, path, options)
     return path
 
 
-def _write(model: str, folder: Path | None, options: BuildOptions, writer: BundleWriter) -> None:
+def write_bundle(
+    model: str | os.PathLike[str], path: Path, options: BuildOptions, notice: str = ""
+) -> None:
+    """`notice` is announced once the cheap checks have passed."""
+    folder = local_folder(model, options.revision)
+    with BundleWriter(path) as writer:
+        _write(os.fspath(model), folder, options, writer, notice)
+
+
+def _write(
+    model: str, folder: Path | None, options: BuildOptions, writer: BundleWriter, notice: str
+) -> None:
     from trtmc.backends import resolve_target
     from trtmc.checkpoint import hub
     from trtmc.checkpoint.layout import refuse_quantized
@@ -104,6 +114,8 @@ def _write(model: str, folder: Path | None, options: BuildOptions, writer: Bundl
         target=options.target,
     )
 
+    if notice:
+        announce(notice)
     if snapshot is None:
         # Only the folder's own name: its path says nothing to others, and may be private.
         name, commit = os.fsencode(files.folder.name).decode(errors="replace"), None

@@ -53,12 +53,12 @@ def cached_bundle(model: str | os.PathLike[str], **build_options: Any) -> Path:
         return bundle
     with _locked(bundle.with_suffix(".lock"), name):
         if not is_current():
-            announce(f"Building {os.fspath(model)} once, into {bundle}")
             with _cache_errors():
                 stamp_file.unlink(missing_ok=True)
                 if read_header(bundle) is None:
                     bundle.unlink(missing_ok=True)
-            builder.build(model, bundle, **asdict(options))
+            notice = f"Building {os.fspath(model)} once, into {bundle}"
+            builder.write_bundle(model, bundle, options, notice)
             with _cache_errors():
                 stamp_file.write_text(stamp)
     return bundle

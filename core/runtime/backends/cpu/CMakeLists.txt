@@ -1,3 +1,3 @@
 trtmc_library(trtmc_backend_cpu trtmc_backend_common ${CMAKE_DL_LIBS})
-# Its vector helpers are always inlined, so their calling convention does not matter.
-set_source_files_properties(attention.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast;-Wno-psabi")
+# The vector helpers are always inlined, so their calling convention does not matter.
+set_source_files_properties(attention.cpp linear.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast;-Wno-psabi")

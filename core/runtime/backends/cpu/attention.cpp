@@ -4,36 +4,18 @@
 #include "cpu/attention.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <vector>
 
-#define TRTMC_INLINE __attribute__((always_inline)) inline
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define TRTMC_FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define TRTMC_FOR_EACH_CPU
-#endif
+#include "cpu/simd.h"
 
 namespace trtmc {
 namespace {
 
 using Index = std::int64_t;
-using Floats = float __attribute__((vector_size(32)));
-using Integers = std::int32_t __attribute__((vector_size(32)));
-constexpr Index kLanes = 8;
+using namespace simd;
 constexpr Index kTile = 2 * kLanes;
 static_assert(kPageTokens % kTile == 0);
-
-TRTMC_INLINE Floats load(const float* from) {
-  Floats values;
-  std::memcpy(&values, from, sizeof values);
-  return values;
-}
-
-TRTMC_INLINE void store(float* to, const Floats& values) {
-  std::memcpy(to, &values, sizeof values);
-}
 
 // For x <= 0, as 2^n * e^r with |r| <= ln(2) / 2. Below -87, where floats run out, it gives 0.
 TRTMC_INLINE Floats exponential(const Floats& x) {
@@ -81,9 +63,7 @@ TRTMC_INLINE float softmax(float* scores, Index length, Index padded) {
     store(scores + i, weights);
     sums += weights;
   }
-  float sum = 0;
-  for (Index lane = 0; lane < kLanes; ++lane) sum += sums[lane];
-  return sum;
+  return sum(sums);
 }
 
 // `scores` has room for kRows rows of `padded` keys.

@@ -1,50 +1,19 @@
-#include "cpu/attention_op.h"
+// trtmc.CachedAttention and trtmc.PackedAttention: (q, k, v, sequences).
 
 #include <algorithm>
-#include <array>
 
 #include "cpu/attention.h"
-#include "trtmc/error.h"
+#include "cpu/operator.h"
 
 namespace trtmc {
 namespace {
 
 using Index = std::int64_t;
 
-// Below this many multiply-adds, handing work to other threads costs more than it saves.
-constexpr Index kWorthThreads = 1 << 15;
-
-template <class T>
-struct Matrix {
-  const T* values;
-  Index rows;
-};
-
-template <class T>
-Matrix<T> input(ort::KernelContext* context, std::size_t index, Index width) {
-  const ort::Value* value = nullptr;
-  ort::KernelContext_GetInput(context, index, &value);
-  const auto info = ort::make<ort::OwnedTypeAndShape>(ort::GetTensorTypeAndShape, value);
-  std::size_t rank = 0;
-  std::array<Index, 2> shape{};
-  ort::GetDimensionsCount(info.get(), &rank);
-  if (rank == 2) ort::GetDimensions(info.get(), shape.data(), 2);
-  if (shape[1] != width) fail("attention input ", index, " is not a matrix of width ", width);
-  void* values = nullptr;
-  ort::GetTensorMutableData(value, &values);
-  return {static_cast<const T*>(values), shape[0]};
-}
-
-template <class Function>
-void for_each(ort::KernelContext* context, bool threaded, std::size_t count, Function function) {
-  const auto call = [](void* erased, std::size_t i) { (*static_cast<Function*>(erased))(i); };
-  if (threaded) return ort::KernelContext_ParallelFor(context, call, count, 0, &function);
-  for (std::size_t i = 0; i < count; ++i) function(i);
-}
-
-class Kernel {
+template <bool kCached>
+class Attention {
  public:
-  Kernel(const AttentionOp& op, const ort::KernelInfo* info) : state_(op.state) {
+  Attention(OperatorState& state, const ort::KernelInfo* info) : state_(&state) {
     const auto size = [&](const char* name, Index least) {
       Index value = 0;
       ort::KernelInfoGetAttribute_int64(info, name, &value);
@@ -53,9 +22,9 @@ class Kernel {
     };
     node_.shape = {size("kv_heads", 1), size("key_width", 1), size("value_width", 1)};
     node_.heads = size("heads", node_.shape.kv_heads);
-    node_.causal = op.cached;
+    node_.causal = kCached;
     ort::KernelInfoGetAttribute_float(info, "scale", &node_.scale);
-    if (!op.cached) return;
+    if (!kCached) return;
     const Index cache = size("cache", 0);
     if (cache >= std::ssize(state_->caches) || state_->caches[cache] != node_.shape) {
       fail("attention does not match cache ", cache);
@@ -73,7 +42,7 @@ class Kernel {
       rows += job.count;
       work += job.count * (job.start + job.count) * job.heads * job.shape.key_width;
     }
-    for_each(context, rows * node_.shape.token_elements() > kWorthThreads, jobs_.size() * kv_heads,
+    for_each(context, rows * node_.shape.token_elements(), jobs_.size() * kv_heads,
              [&](std::size_t i) { append(jobs_[i / kv_heads], i % kv_heads); });
 
     // Enough tasks to balance the threads, and no more. Late rows cost most, so they go first.
@@ -87,7 +56,7 @@ class Kernel {
         }
       }
     }
-    for_each(context, work > kWorthThreads, tasks_.size(), [&](std::size_t i) {
+    for_each(context, work, tasks_.size(), [&](std::size_t i) {
       attend(*tasks_[i].job, tasks_[i].kv_head, tasks_[i].first, tasks_[i].last);
     });
   }
@@ -110,11 +79,7 @@ class Kernel {
     const auto table = input<std::int32_t>(context, 3, columns);
     const Index rows = std::min({q.rows, k.rows, v.rows});
 
-    const std::array<Index, 2> out_shape{q.rows, node_.heads * shape.value_width};
-    ort::Value* output = nullptr;
-    void* out = nullptr;
-    ort::KernelContext_GetOutput(context, 0, out_shape.data(), 2, &output);
-    ort::GetTensorMutableData(output, &out);
+    const auto out = output(context, q.rows, node_.heads * shape.value_width);
 
     const auto pages =
         node_.causal ? state_->pages : scratch_pages(rows / kPageTokens + table.rows);
@@ -137,7 +102,7 @@ class Kernel {
       job.q = q.values + first * q_width;
       job.k = k.values + first * k_width;
       job.v = v.values + first * v_width;
-      job.out = static_cast<float*>(out) + first * out_shape[1];
+      job.out = out.values + first * out.width;
       page = end;
       entry += columns;
     }
@@ -154,47 +119,27 @@ class Kernel {
     return scratch_pages_;
   }
 
-  AttentionState* state_;
+  OperatorState* state_;
   AttentionJob node_;  // what all of this node's jobs have in common
   std::vector<AttentionJob> jobs_;
   std::vector<Task> tasks_;
   std::vector<PageMemory::Address> scratch_pages_;
 };
 
-// No exception may cross the C interface.
-template <class Function>
-ort::Status* guarded(const Function& function) noexcept {
-  try {
-    function();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return ort::CreateStatus(1, error.what());
-  }
+template <bool kCached>
+Operator attention_operator(const char* name, OperatorState& state) {
+  using enum ort::Type;
+  return make_operator<Attention<kCached>>(name, {kFloat, kFloat, kFloat, kInt32}, 4, state);
 }
 
 }  // namespace
 
-AttentionOp::AttentionOp(AttentionState& shared, bool with_cache)
-    : state(&shared), cached(with_cache) {
-  using Op = const ort::CustomOp*;
-  name = [](Op op) {
-    return static_cast<const AttentionOp*>(op)->cached ? "CachedAttention" : "PackedAttention";
-  };
-  provider = [](Op) -> const char* { return nullptr; };
-  input_count = [](Op) -> std::size_t { return 4; };
-  input_type = [](Op, std::size_t i) { return i < 3 ? ort::Type::kFloat : ort::Type::kInt32; };
-  output_count = [](Op) -> std::size_t { return 1; };
-  output_type = [](Op, std::size_t) { return ort::Type::kFloat; };
-  // Zero means a required value in ordinary memory.
-  input_characteristic = output_characteristic =
-      input_memory_type = [](Op, std::size_t) { return 0; };
-  create_kernel = [](Op op, const void*, const ort::KernelInfo* info, void** kernel) {
-    return guarded([&] { *kernel = new Kernel(*static_cast<const AttentionOp*>(op), info); });
-  };
-  compute = [](void* kernel, ort::KernelContext* context) {
-    return guarded([&] { static_cast<Kernel*>(kernel)->compute(context); });
-  };
-  destroy_kernel = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+Operator cached_attention_operator(OperatorState& state) {
+  return attention_operator<true>("CachedAttention", state);
+}
+
+Operator packed_attention_operator(OperatorState& state) {
+  return attention_operator<false>("PackedAttention", state);
 }
 
 }  // namespace trtmc

@@ -22,6 +22,8 @@ struct TypeAndShape;
 struct OpDomain;
 struct KernelInfo;
 struct KernelContext;
+struct Attribute;
+struct Op;
 
 enum class Type : int { kFloat = 1, kInt32 = 6 };
 
@@ -101,10 +103,19 @@ inline constexpr Checked<65, const Value*, TypeAndShape**> GetTensorTypeAndShape
 inline constexpr Checked<69, int, int, MemoryInfo**> CreateCpuMemoryInfo;
 inline constexpr Checked<85, const KernelInfo*, const char*, float*> KernelInfoGetAttribute_float;
 inline constexpr Checked<86, const KernelInfo*, const char*, Int*> KernelInfoGetAttribute_int64;
-inline constexpr Checked<90, const KernelContext*, Size, const Value**> KernelContext_GetInput;
+inline constexpr Checked<90, const KernelContext*, Size, Value**> KernelContext_GetInput;
 inline constexpr Checked<91, KernelContext*, Size, const Int*, Size, Value**>
     KernelContext_GetOutput;
 inline constexpr Checked<130, SessionOptions*, const char*, const char*> AddSessionConfigEntry;
+inline constexpr Checked<211, const char*, const void*, int, int, Attribute**> CreateOpAttr;
+inline constexpr Checked<213, const KernelInfo*, const char*, const char*, int, Names, const Type*,
+                         int, const Attribute* const*, int, int, int, Op**>
+    CreateOp;
+inline constexpr Checked<214, const KernelContext*, const Op*, const Value* const*, int,
+                         Value* const*, int>
+    InvokeOp;
+inline constexpr Checked<217, const KernelInfo*, KernelInfo**> CopyKernelInfo;
+inline constexpr Checked<230, const KernelInfo*, Size*> KernelInfo_GetInputCount;
 inline constexpr Checked<274, const KernelContext*, void (*)(void*, Size), Size, Size, void*>
     KernelContext_ParallelFor;
 inline constexpr Checked<279, SessionOptions*, Names, Names, const Size*, Size>
@@ -117,6 +128,9 @@ using OwnedValue = Owned<Value, 96>;
 using OwnedTypeAndShape = Owned<TypeAndShape, 99>;
 using OwnedSessionOptions = Owned<SessionOptions, 100>;
 using OwnedOpDomain = Owned<OpDomain, 101>;
+using OwnedAttribute = Owned<Attribute, 212>;
+using OwnedOp = Owned<Op, 215>;
+using OwnedKernelInfo = Owned<KernelInfo, 218>;
 
 /// Calls an entry whose last argument receives a new object, and takes ownership of that.
 template <class Owner, class Function, class... Arguments>

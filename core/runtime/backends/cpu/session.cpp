@@ -22,12 +22,11 @@ const ort::Env* environment() {
 Session::Session(const Bundle& bundle, const std::string& graph, int threads)
     : bundle_(bundle),
       description_(bundle, graph),
-      attention_{.caches = description_.caches, .threads = threads} {
+      state_{.caches = description_.caches, .threads = threads} {
   const ort::Env* env = environment();
   memory_ = ort::make<ort::OwnedMemoryInfo>(ort::CreateCpuMemoryInfo, 0, 0);
   domain_ = ort::make<ort::OwnedOpDomain>(ort::CreateCustomOpDomain, "trtmc");
-  ort::CustomOpDomain_Add(domain_.get(), &cached_attention_);
-  ort::CustomOpDomain_Add(domain_.get(), &packed_attention_);
+  for (const Operator& op : operators_) ort::CustomOpDomain_Add(domain_.get(), &op);
 
   const auto options = ort::make<ort::OwnedSessionOptions>(ort::CreateSessionOptions);
   ort::AddCustomOpDomain(options.get(), domain_.get());
@@ -71,7 +70,7 @@ void Session::run(const Call& call, std::span<const Output> outputs,
   for (std::size_t i = 0; i < inputs; ++i) add(description_.inputs[i], call.inputs[i]);
   for (const Output& output : outputs) add(description_.outputs[output.index], output.values);
 
-  attention_.pages = pages;
+  state_.pages = pages;
   ort::Run(session_.get(), nullptr, names.data(), values.data(), inputs, names.data() + inputs,
            outputs.size(), values.data() + inputs);
 }

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "common/description.h"
-#include "cpu/attention_op.h"
+#include "cpu/operator.h"
 #include "cpu/ort.h"
 
 namespace trtmc {
@@ -29,9 +30,9 @@ class Session {
  private:
   Bundle bundle_;
   Description description_;
-  AttentionState attention_;
-  AttentionOp cached_attention_{attention_, true};
-  AttentionOp packed_attention_{attention_, false};
+  OperatorState state_;
+  std::array<Operator, 3> operators_{cached_attention_operator(state_),
+                                     packed_attention_operator(state_), linear_operator(state_)};
   ort::OwnedOpDomain domain_;
   ort::OwnedMemoryInfo memory_;
   ort::OwnedSession session_;

@@ -1,14 +1,16 @@
 """The `cpu` backend: an ONNX model for ONNX Runtime, which fuses it further as it loads."""
 
+from dataclasses import replace
+
 from trtmc.backends import Target
 from trtmc.backends.description import Limits, describe, is_decoder
 from trtmc.bundle import BundleWriter
 from trtmc.errors import UsageError
-from trtmc.graph import Graph
+from trtmc.graph import Graph, Node
 from trtmc.graph.export import is_small, to_onnx
 from trtmc.graph.passes import merge_linears
 
-_NATIVE = ("trtmc.CachedAttention", "trtmc.PackedAttention")
+_NATIVE = ("trtmc.CachedAttention", "trtmc.Linear", "trtmc.PackedAttention")
 
 
 def resolve(precision: str | None, sm: int | None, stored_dtype: str | None) -> Target:
@@ -24,6 +26,8 @@ def resolve(precision: str | None, sm: int | None, stored_dtype: str | None) -> 
 
 def compile_graph(graph: Graph, writer: BundleWriter) -> None:
     merge_linears(graph)
+    if is_decoder(graph):
+        graph.nodes = [_streamed(node) for node in graph.nodes]
     stored = [tensor for tensor in graph.constants() if not is_small(tensor)]
     weights = [(tensor.weight, tensor.dtype) for tensor in stored if tensor.weight]
     offsets = writer.add_weights(f"{graph.name}.weights", weights)
@@ -31,3 +35,9 @@ def compile_graph(graph: Graph, writer: BundleWriter) -> None:
     writer.add(f"{graph.name}.onnx", model.SerializeToString())
     limits = Limits.of(graph, tokens=512 if is_decoder(graph) else 1024, sequences=64)
     writer.add_json(f"{graph.name}.engine", describe(graph, limits))
+
+
+def _streamed(node: Node) -> Node:
+    """A decoder mostly multiplies a few rows, which our own operator does at the speed of memory."""
+    plain = node.op == "Gemm" and node.attributes == {"transB": 1}
+    return replace(node, op="trtmc.Linear", attributes={}) if plain else node
