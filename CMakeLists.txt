@@ -34,6 +34,8 @@ foreach(list_file IN LISTS native_apps family_runtimes)
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/sdk.cmake)
+
 # An editable install reads the families' Python from the checkout.
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(DIRECTORY families DESTINATION .

@@ -33,7 +33,20 @@ class Finding:
 
 
 def execute(command: str, words: Sequence[str]) -> None:
-    arguments = Parser(command, "[--json]", _DESCRIPTION).parse(words)
+    parser = Parser(command, "[--cmake-dir] [--json]", _DESCRIPTION)
+    parser.add_argument(
+        "--cmake-dir", action="store_true", help="only print the folder of the CMake package"
+    )
+    arguments = parser.parse(words)
+    if not arguments.cmake_dir:
+        _check(arguments.json)
+    elif arguments.json:
+        show_json({"cmake_dir": str(trtmc.cmake_folder())})
+    else:
+        show(str(trtmc.cmake_folder()))
+
+
+def _check(as_json: bool) -> None:
     required = {
         "versions": [*_versions()],
         "families": [*_families()],
@@ -45,7 +58,7 @@ def execute(command: str, words: Sequence[str]) -> None:
         broken.append("every backend")
     groups = required | {"backends": backends, "extras": [*_extras()]}
 
-    if arguments.json:
+    if as_json:
         report = {name: [*map(asdict, group)] for name, group in groups.items()}
         show_json({"ok": not broken, "version": trtmc.__version__} | report)
     else:

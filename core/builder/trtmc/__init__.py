@@ -17,6 +17,7 @@ __all__ = [
     "__version__",
     "build",
     "cache_folder",
+    "cmake_folder",
     "inspect",
     "list_backends",
     "list_families",
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from trtmc.api.model import EncodedText, Model, TruncationWarning
     from trtmc.builder import build
     from trtmc.files import cache_folder
-    from trtmc.installation import list_backends, list_families, native_executable
+    from trtmc.installation import cmake_folder, list_backends, list_families, native_executable
 
     __version__: str
 else:
@@ -44,6 +45,7 @@ else:
         "TruncationWarning": "api.model",
         "build": "builder",
         "cache_folder": "files",
+        "cmake_folder": "installation",
         "inspect": "api.loading",
         "list_backends": "installation",
         "list_families": "installation",

@@ -54,8 +54,18 @@ def list_backends() -> list[BackendInfo]:
 def native_executable() -> Path:
     """The `trtmc` that needs no Python. Started from this process, it uses the same libraries."""
     locate_libraries()
+    return installed_file("bin/trtmc")
+
+
+def cmake_folder() -> Path:
+    """The value of trtmc_DIR that lets CMake's `find_package(trtmc)` find this installation."""
+    return installed_file("lib/cmake/trtmc/trtmcConfig.cmake").parent
+
+
+def installed_file(name: str) -> Path:
+    """One of the files that CMake installs in the package."""
     # An editable install has two folders: the source, and what was compiled.
     for folder in trtmc.__path__:
-        if (path := Path(folder, "bin", "trtmc")).is_file():
+        if (path := Path(folder, name)).is_file():
             return path
-    raise Error(f"there is no bin/trtmc in {' or '.join(trtmc.__path__)}; install trtmc again")
+    raise Error(f"there is no {name} in {' or '.join(trtmc.__path__)}; install trtmc again")

@@ -1,4 +1,5 @@
-trtmc_library(trtmc_text trtmc third_party::json third_party::pcre2)
+trtmc_library(trtmc_text EXPORT text trtmc third_party::json third_party::pcre2)
+target_link_libraries(trtmc_text INTERFACE trtmc)
 
 set(generator ${PROJECT_SOURCE_DIR}/cmake/unicode_tables.py)
 add_custom_command(
