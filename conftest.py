@@ -13,6 +13,8 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 ROOT = Path(__file__).parent
 
+pytest_plugins = ["support.manifests"]
+
 
 def pytest_addoption(parser):
     parser.addoption(

@@ -7,11 +7,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import constants, try_to_load_from_cache
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import trtmc
 from support import tensorrt
+from support.manifests import manifests as manifests
 
 gpu = pytest.mark.gpu
 CPU = {"backend": "cpu", "precision": "fp32"}
@@ -24,19 +24,6 @@ HALF_TARGETS = [
     pytest.param({"backend": "cuda", "precision": name}, id=f"cuda-{name}", marks=gpu)
     for name in ("fp16", "bf16")
 ]
-
-
-def manifests(test_file):
-    paths = sorted((Path(test_file).parent / "manifests").glob("*.json"))
-    cases = {path.stem: json.loads(path.read_text()) for path in paths}
-    return [pytest.param(case, id=name, marks=_marks(case)) for name, case in cases.items()]
-
-
-def _marks(case):
-    missing = constants.HF_HUB_OFFLINE and not try_to_load_from_cache(
-        case["checkpoint"], "config.json"
-    )
-    return [pytest.mark.hub, pytest.mark.skipif(missing, reason="offline, and not in the cache")]
 
 
 def thresholds(test_file, target):
@@ -72,9 +59,9 @@ def check_compiles(folder, tmp_path):
 
 
 @torch.no_grad()
-def check_decoder(folder, tmp_path, target, limits, length=70):
+def check_decoder(folder, tmp_path, target, limits, length=70, reference=None):
     """Logits over a prompt longer than a cache page, and at fp32 the greedy tokens after it."""
-    reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    reference = reference or AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     model = load(folder, tmp_path, target)
     tokens = np.random.default_rng(0).integers(0, reference.config.vocab_size, length).tolist()
     assert_within(model.logits(tokens), reference(torch.tensor([tokens])).logits[0], limits)

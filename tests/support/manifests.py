@@ -1,0 +1,65 @@
+"""A pytest plugin: the families' real checkpoints, each in the premerge or the nightly lane."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+
+def manifests(test_file):
+    """A parameter for each manifest beside `test_file`."""
+    paths = sorted((Path(test_file).parent / "manifests").glob("*.json"))
+    cases = {path.stem: json.loads(path.read_bytes()) for path in paths}
+    return [pytest.param(case, id=name, marks=_marks(case)) for name, case in cases.items()]
+
+
+def _marks(case):
+    return [pytest.mark.hub, pytest.mark.manifest(checkpoint=case["checkpoint"], lane=case["lane"])]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--lane",
+        choices=("premerge", "nightly"),
+        default="premerge",
+        help="premerge leaves out the nightly manifests; nightly runs them all",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "manifest(checkpoint, lane): runs a family's manifest")
+
+
+def _is_nightly(item):
+    return any(mark.kwargs["lane"] == "nightly" for mark in item.iter_markers("manifest"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--lane") == "premerge":
+        config.hook.pytest_deselected(items=list(filter(_is_nightly, items)))
+        items[:] = [item for item in items if not _is_nightly(item)]
+
+
+def pytest_runtest_setup(item):
+    """Only the download may skip a test: whatever goes wrong after it is a failure."""
+    from huggingface_hub import constants
+
+    for mark in item.iter_markers("manifest"):
+        if problem := _download(mark.kwargs["checkpoint"]):
+            if _is_nightly(item) or constants.HF_HUB_OFFLINE:
+                pytest.skip(problem)
+            pytest.fail(f"{problem}. To skip it instead, set HF_HUB_OFFLINE=1", pytrace=False)
+
+
+@cache
+def _download(checkpoint):
+    """Gives why it could not be done, or None."""
+    from trtmc.checkpoint.hub import open_snapshot
+    from trtmc.errors import Error
+
+    try:
+        open_snapshot(checkpoint, None).download(weights=True)
+    except Error as error:
+        return f"cannot download {checkpoint}: {error}"
+    return None
