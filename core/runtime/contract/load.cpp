@@ -35,7 +35,7 @@ fs::path find_family(const Bundle& bundle) {
   }
   fail(bundle.path().string(), " needs the family ", bundle.family(), ", and there is no ", file,
        " in ", library_folder().string(),
-       " or on TRTMC_FAMILY_PATH; upgrade trtmc, or add the family to that path");
+       " or on TRTMC_FAMILY_PATH; upgrade trtmc, or add the family to that path and compile it");
 }
 
 const Backend& find_backend(const std::string& name) {
