@@ -1,204 +1,97 @@
-"""Checks the families. Run `python tools/model_ci.py --help`."""
+"""Checks, selects, tests and scaffolds the families. Run `python tools/model_ci.py --help`."""
 
 import argparse
-import ast
-import json
-import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-
-from trtmc.discovery import FAMILY_NAME, requirement_lines
-from trtmc.source import HUB_ID
-
-ROOT = Path(__file__).resolve().parents[1]
-
-REQUIRED_FILES = (
-    "support.py",
-    "model.py",
-    "runtime/CMakeLists.txt",
-    "runtime/plugin.cpp",
-    "tests/test_e2e.py",
-    "tests/thresholds/fp32.json",
-)
-OTHER_ENTRIES = ("README.md", "requirements.txt", "runtime", "targets", "tests")
-LIGHT_MODULES = ("trtmc.discovery", "trtmc.errors")
-
-# Beyond these, a threshold would let a wrong model pass: (max_abs_error, min_cosine).
-LOOSEST = {"fp32": (1e-2, 0.9999), "fp16": (0.5, 0.995), "bf16": (2.0, 0.99)}
-
-Rule = tuple[str, Callable[[Any], object]]  # what is expected, and its test
+from trtmc.errors import Error, UsageError
+from workflow import impact, lanes, layout, scaffold, validate
 
 
-def validate_family(folder: Path) -> Iterator[str]:
-    """Each problem, as `<family>/<file>: <what>`. Nothing of the family is run."""
-    if not FAMILY_NAME.fullmatch(folder.name):
-        yield f"{folder.name}: a family's name has only a-z, 0-9 and _"
-    for name in REQUIRED_FILES:
-        if not (folder / name).is_file():
-            yield f"{folder.name}/{name}: is missing"
-    for path in _entries(folder):
-        if path.name not in OTHER_ENTRIES and path.suffix != ".py":
-            expected = ", ".join(OTHER_ENTRIES)
-            yield f"{folder.name}/{path.name}: is unexpected; expected Python files, {expected}"
-
-    checks = [
-        (folder / "support.py", _check_support),
-        (folder / "model.py", _check_model),
-        (folder / "requirements.txt", _check_requirements),
-        (folder / "runtime/CMakeLists.txt", _check_cmake),
-        (folder / "runtime/plugin.cpp", _check_plugin),
-        *((path, _check_manifest) for path in _entries(folder / "tests/manifests")),
-        *((path, _check_thresholds) for path in _entries(folder / "tests/thresholds")),
-    ]
-    for path, check in checks:
-        try:
-            problems = list(check(path)) if path.exists() else []
-        except (OSError, SyntaxError, ValueError) as error:
-            problems = [f"cannot be read: {error}"]
-        yield from (f"{path.relative_to(folder.parent)}: {problem}" for problem in problems)
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.name != "__pycache__")
-
-
-def _check_function(module: ast.Module, name: str, *parameters: str) -> Iterator[str]:
-    if not any(
-        isinstance(node, ast.FunctionDef)
-        and node.name == name
-        and len(node.args.posonlyargs + node.args.args) == len(parameters)
-        for node in module.body
-    ):
-        yield f"has no function {name}({', '.join(parameters)})"
-
-
-def _check_support(path: Path) -> Iterator[str]:
-    module = ast.parse(path.read_bytes())
-    if not ast.get_docstring(module):
-        yield "has no docstring, whose first line `trtmc families` shows"
-    yield from _check_function(module, "tasks", "files")
-    for node in ast.walk(module):
-        names = []
-        if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names = ["." * node.level + (node.module or "")]
-        for name in names:
-            if name not in LIGHT_MODULES and name.split(".")[0] not in sys.stdlib_module_names:
-                yield (
-                    f"imports {name}; every build loads this file, so it may import only "
-                    f"the standard library, {' and '.join(LIGHT_MODULES)}"
-                )
-
-
-def _check_model(path: Path) -> Iterator[str]:
-    yield from _check_function(ast.parse(path.read_bytes()), "build", "request", "writer")
-
-
-def _check_requirements(path: Path) -> Iterator[str]:
-    for line in requirement_lines(path):
-        try:
-            Requirement(line)
-        except InvalidRequirement:
-            yield f"has the line {line!r}; expected one like `name>=1.0`"
-
-
-def _check_cmake(path: Path) -> Iterator[str]:
-    if not re.search(r"^\s*trtmc_family\(", path.read_text(), re.MULTILINE):
-        yield "does not call trtmc_family()"
-
-
-def _check_plugin(path: Path) -> Iterator[str]:
-    if not re.search(r"^\s*TRTMC_FAMILY\(", path.read_text(), re.MULTILINE):
-        yield "does not use TRTMC_FAMILY()"
-
-
-def _check_object(value: Any, rules: Mapping[str, Rule], required: Sequence[str]) -> Iterator[str]:
-    if not isinstance(value, dict) or not value:
-        yield f"expected a JSON object with keys among {', '.join(rules)}"
-        return
-    yield from (f"{key} is missing" for key in required if key not in value)
-    for key, item in value.items():
-        if key not in rules:
-            yield f"{key} is unknown; expected {', '.join(rules)}"
-        elif not rules[key][1](item):
-            yield f"{key} is {json.dumps(item)}; expected {rules[key][0]}"
-
-
-def _read_json(path: Path) -> Any:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(dict(pairs)) != len(pairs):
-            raise ValueError("a key appears twice")
-        return dict(pairs)
-
-    if path.suffix != ".json":
-        raise ValueError("expected only .json files in this folder")
-    return json.loads(path.read_bytes(), object_pairs_hook=unique)
-
-
-def _task_names() -> list[str]:
-    contract = (ROOT / "core/runtime/include/trtmc/task.h").read_text()
-    return re.findall(r'kName = "([^"]+)"', contract)
-
-
-def _check_manifest(path: Path) -> Iterator[str]:
-    tasks = _task_names()
-    rules: dict[str, Rule] = {
-        "checkpoint": ("a Hub id", lambda v: isinstance(v, str) and HUB_ID.fullmatch(v)),
-        "task": (f"one of {', '.join(tasks)}", lambda v: v in tasks),
-        "lane": ("premerge or nightly", lambda v: v in ("premerge", "nightly")),
-        "inputs": (
-            "a list of one or more strings",
-            lambda v: isinstance(v, list) and v and all(isinstance(item, str) for item in v),
-        ),
-        "max_new_tokens": ("a positive integer", lambda v: type(v) is int and v > 0),
-    }
-    yield from _check_object(_read_json(path), rules, ("checkpoint", "task", "lane", "inputs"))
-
-
-def _check_thresholds(path: Path) -> Iterator[str]:
-    if path.stem not in LOOSEST:
-        yield f"is not named after a precision: {', '.join(LOOSEST)}"
-        return
-    error, cosine = LOOSEST[path.stem]
-    rules: dict[str, Rule] = {
-        "max_abs_error": (f"0 to {error}", lambda v: type(v) in (int, float) and 0 <= v <= error),
-        "min_cosine": (f"{cosine} to 1", lambda v: type(v) in (int, float) and cosine <= v <= 1),
-    }
-    yield from _check_object(_read_json(path), rules, ())
-
-
-def validate(root: Path) -> int:
-    # Deleting a family with git leaves its ignored bytecode, and so its folder.
-    folders = [
-        folder
-        for folder in _entries(root)
-        if any(path.is_file() and path.suffix != ".pyc" for path in folder.rglob("*"))
-    ]
-    problems = [problem for folder in folders for problem in validate_family(folder)]
-    if not folders:
-        problems = [f"{root} holds no family; expected a folder of family folders"]
-    if problems:
-        print(*problems, sep="\n", file=sys.stderr)
+def _validate(options: argparse.Namespace) -> int:
+    folders = layout.require_families(options.families)
+    if validate.report_problems(folders):
         return 1
     print(f"Valid: {', '.join(folder.name for folder in folders)}")
     return 0
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description="Check the families.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    command = commands.add_parser("validate", help="check layouts, manifests and thresholds")
-    command.add_argument(
-        "--families", type=Path, default=ROOT / "families", help="a folder of family folders"
+def _impact(options: argparse.Namespace) -> int:
+    found = impact.find(options.families, options.base)
+    print(found.as_json() if options.json else found.as_text())
+    return 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    if options.base is None:
+        folders = lanes.select(options.families, options.family)
+    else:
+        found = impact.find(options.families, options.base)
+        print(found.as_text())
+        folders = [options.families / name for name in found.families]
+    # With no folder, pytest would run every test.
+    if not folders:
+        return 0
+    if validate.report_problems(folders):
+        return 1
+    return lanes.run(folders, options.lane, options.pytest)
+
+
+def _new(options: argparse.Namespace) -> int:
+    print(scaffold.next_steps(scaffold.create(options.families, options.name)))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--families",
+        type=lambda text: Path(text).expanduser().resolve(),
+        default=layout.FAMILIES,
+        metavar="DIR",
+        help="a folder of family folders; by default this repository's",
     )
-    command.set_defaults(run=lambda options: validate(options.families))
-    options = parser.parse_args(arguments)
-    return int(options.run(options))
+    base = "a branch, tag or commit; changes count from where HEAD left it"
+    parser = argparse.ArgumentParser(prog="model_ci.py", description="Work on the families.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, parents=[common])
+
+    command = add("validate", "check layouts, manifests and thresholds")
+    command.set_defaults(execute=_validate)
+
+    command = add("impact", "list the families that the changes may affect")
+    command.add_argument("--base", required=True, metavar="REF", help=base)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.set_defaults(execute=_impact)
+
+    command = add("run", "run the families' tests and manifests")
+    command.add_argument("--lane", required=True, choices=layout.LANES, help="which manifests")
+    selection = command.add_mutually_exclusive_group()
+    selection.add_argument("--base", metavar="REF", help=f"only the affected families; {base}")
+    selection.add_argument(
+        "--family", action="append", default=[], metavar="NAME", help="only this one; repeatable"
+    )
+    command.add_argument("pytest", nargs="*", metavar="-- OPTION", help="passed on to pytest")
+    command.set_defaults(execute=_run)
+
+    command = add("new", "write a small working family, to edit")
+    command.add_argument("name", metavar="NAME", help="its folder, and the model_type it claims")
+    command.set_defaults(execute=_new)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.execute(options))
+    except (Error, OSError) as error:
+        print(f"model_ci: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
 
 
 if __name__ == "__main__":

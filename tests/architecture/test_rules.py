@@ -89,6 +89,7 @@ def libraries():
 def test_there_is_no_list_of_families(libraries, monkeypatch):
     machinery = sources(
         *ROOT.glob("cmake/*.cmake"),
+        *ROOT.glob("tools/workflow/*.py"),
         *("CMakeLists.txt", "pyproject.toml", "conftest.py", "Makefile", ".ci"),
         *("tools/model_ci.py", "tests/architecture"),
     )

@@ -1,20 +1,11 @@
-import json
-import runpy
-from pathlib import Path
-
 import pytest
 
+from model_ci import main
 from support import toy
-
-main = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "model_ci.py"))["main"]
+from support.workflow import write
 
 MANIFEST = {"checkpoint": "acme/toy", "task": "embedding", "lane": "premerge", "inputs": ["Hi"]}
 CASE, FP32 = "tests/manifests/case.json", "tests/thresholds/fp32.json"
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 @pytest.fixture
@@ -23,7 +14,7 @@ def family(tmp_path):
     write(folder / "runtime/CMakeLists.txt", "trtmc_family(trtmc_text)\n")
     write(folder / "runtime/plugin.cpp", "TRTMC_FAMILY(create)\n")
     write(folder / "requirements.txt", "numpy>=2  # arrays\n")
-    write(folder / "tests/test_e2e.py", "")
+    write(folder / "tests/test_e2e.py", "CASES = families.manifests(__file__)\n")
     write(folder / CASE, MANIFEST | {"max_new_tokens": 8})
     write(folder / FP32, {"max_abs_error": 1e-4})
     write(folder / "tests/thresholds/bf16.json", {"min_cosine": 0.999})
@@ -50,6 +41,24 @@ def test_a_complete_family_is_valid_beside_a_deleted_ones_bytecode(family, valid
     assert validate() == []
 
 
+def test_what_cmake_leaves_in_and_beside_a_family_is_passed_over(family, validate):
+    for name in ("libtrtmc_model_toy.so", "build/CMakeCache.txt", "../build/CMakeCache.txt"):
+        write(family / name, "")
+    assert validate() == []
+
+
+def test_a_manifest_that_no_test_runs_is_reported(family, validate):
+    write(family / "tests/test_e2e.py", "")
+    (problem,) = validate()
+    assert problem.startswith("toy/tests/manifests: no test runs these")
+
+
+@pytest.mark.parametrize(("name", "message"), [("toy", "its parent"), ("none", "not a folder")])
+def test_what_is_not_a_folder_of_families_is_refused(family, capsys, name, message):
+    assert main(["validate", "--families", str(family.parent / name)]) == 2
+    assert message in capsys.readouterr().err
+
+
 def test_a_folder_without_families_is_not_valid(validate):
     assert "holds no family" in validate()[0]
 
@@ -58,6 +67,7 @@ def test_every_missing_file_is_reported_at_once(family, validate):
     names = ["support.py", "model.py", "runtime/plugin.cpp", "tests/test_e2e.py", FP32]
     for name in names:
         (family / name).unlink()
+    (family / CASE).unlink()
     assert validate() == [f"toy/{name}: is missing" for name in names]
 
 
