@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(trtmc VERSION ${version} LANGUAGES CXX)
 
 option(TRTMC_SANITIZE "Build only the readers and their test drivers, under ASan and UBSan" OFF)
+option(TRTMC_PYTHON "Build the Python module, and install the families' Python" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,7 +17,12 @@ if(TRTMC_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+# The interpreter generates tables and locates wheels, so every build needs it.
+if(TRTMC_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+endif()
 find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
@@ -35,9 +41,11 @@ foreach(list_file IN LISTS native_apps family_runtimes)
 endforeach()
 
 include(cmake/sdk.cmake)
+install(FILES LICENSE DESTINATION licenses RENAME trtmc.txt)
 
 # An editable install reads the families' Python from the checkout.
-if(NOT SKBUILD_STATE STREQUAL "editable")
+if(TRTMC_PYTHON AND NOT SKBUILD_STATE STREQUAL "editable")
   install(DIRECTORY families DESTINATION .
-          PATTERN runtime EXCLUDE PATTERN tests EXCLUDE PATTERN __pycache__ EXCLUDE)
+          PATTERN runtime EXCLUDE PATTERN tests EXCLUDE PATTERN __pycache__ EXCLUDE
+          PATTERN *.so EXCLUDE)
 endif()
