@@ -20,7 +20,7 @@ from trtmc.options import BuildOptions
 TEXTS = ["A cat.", "", 'Žižkov "🙂"\n']
 TEXT_FLAGS = [word for text in TEXTS for word in ("--text", text)]
 NATIVE_COMMANDS = ["run", "tokenize", "embed", "encode", "inspect"]
-COMMANDS = [*NATIVE_COMMANDS, "build", "verify", "families", "doctor"]
+COMMANDS = [*NATIVE_COMMANDS, "build", "verify", "deploy", "families", "doctor"]
 
 
 @torch.no_grad()

@@ -23,7 +23,7 @@ std::string overview(std::span<const Command> commands) {
   }
   return join("usage: trtmc COMMAND BUNDLE [flags]\n\nRun a trtmc bundle, with no Python.\n\n",
               "commands:\n", table(rows), "\n`trtmc COMMAND --help` lists a command's flags. ",
-              "The Python package's command adds\nbuild, verify, families and doctor.\n");
+              "The Python package's command adds\nbuild, verify, deploy, families and doctor.\n");
 }
 
 // As in `trtmc.load`: a missing x.bundle is a missing file, not a name to look for on the Hub.

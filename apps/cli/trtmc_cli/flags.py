@@ -3,6 +3,7 @@
 import argparse
 import difflib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import trtmc
@@ -64,6 +65,19 @@ def build_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The build flags that were given, as keywords of `trtmc.build`."""
     given = vars(arguments)
     return {name: given[name] for name in _BUILD_OPTIONS if given[name] is not None}
+
+
+def given_bundle(arguments: argparse.Namespace) -> Path | None:
+    """MODEL, if it is a bundle and not a checkpoint. Build flags are refused with one."""
+    path = Path(arguments.model)
+    if path.is_dir() or not (path.exists() or path.suffix == ".bundle"):
+        return None
+    if options := build_options(arguments):
+        raise trtmc.UsageError(
+            f"{path} is a bundle, so it takes no {flag_of(next(iter(options)))}; "
+            "give build flags with a Hub id or a checkpoint folder"
+        )
+    return path
 
 
 def flag_of(keyword: str) -> str:

@@ -24,6 +24,7 @@ _COMMANDS = {
     "build": ("build", "Turn a Hub id or a checkpoint folder into a bundle"),
     "inspect": ("native", "Show what a bundle holds"),
     "verify": ("verify.command", "Compare a bundle with the reference implementation"),
+    "deploy": ("deploy", "Write a folder that runs a bundle without Python"),
     "families": ("families", "List the supported kinds of model"),
     "doctor": ("doctor", "Check this installation"),
 }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from trtmc.errors import Error, UsageError
 
 __all__ = [
+    "Deployment",
     "EncodedText",
     "Error",
     "GenerationOptions",
@@ -18,6 +19,7 @@ __all__ = [
     "build",
     "cache_folder",
     "cmake_folder",
+    "deploy",
     "inspect",
     "list_backends",
     "list_families",
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from trtmc.api.loading import inspect, load
     from trtmc.api.model import EncodedText, Model, TruncationWarning
     from trtmc.builder import build
+    from trtmc.deployment import Deployment, deploy
     from trtmc.files import cache_folder
     from trtmc.installation import cmake_folder, list_backends, list_families, native_executable
 
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that running a bundle never pays for the builder's libraries.
     _HOMES = {
+        "Deployment": "deployment",
         "EncodedText": "api.model",
         "GenerationOptions": "api.generation",
         "GenerationResult": "api.generation",
@@ -46,6 +50,7 @@ else:
         "build": "builder",
         "cache_folder": "files",
         "cmake_folder": "installation",
+        "deploy": "deployment",
         "inspect": "api.loading",
         "list_backends": "installation",
         "list_families": "installation",

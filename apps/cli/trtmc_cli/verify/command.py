@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import trtmc
-from trtmc_cli.flags import Parser, build_options, flag_of
+from trtmc_cli.flags import Parser, build_options, flag_of, given_bundle
 from trtmc_cli.output import quiet_libraries, show, show_json, table
 from trtmc_cli.verify import encoders, generation
 from trtmc_cli.verify.checks import TOLERANCES, Check, Comparison
@@ -82,14 +82,9 @@ def _parse(command: str, words: Sequence[str]) -> argparse.Namespace:
 
 def _find_bundle(arguments: argparse.Namespace) -> tuple[Path, bool]:
     """The bundle, and whether the user named it rather than a checkpoint."""
-    path, options = Path(arguments.model), build_options(arguments)
-    if not path.is_dir() and (path.exists() or path.suffix == ".bundle"):
-        if options:
-            raise trtmc.UsageError(
-                f"{path} is a bundle, so it takes no {flag_of(next(iter(options)))}; "
-                "give build flags with a Hub id or a checkpoint folder"
-            )
-        return path, True
+    if bundle := given_bundle(arguments):
+        return bundle, True
+    options = build_options(arguments)
     if "random_weights" in options:
         raise trtmc.UsageError(f"{arguments.model} would have {_RANDOM}")
     require("torch")

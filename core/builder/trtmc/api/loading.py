@@ -11,6 +11,8 @@ from trtmc.api import arguments
 from trtmc.api.model import Model
 from trtmc.errors import UsageError
 
+_LOAD_OPTIONS = ("threads", "device", "cache_share")
+
 
 def load(
     model: str | os.PathLike[str],
@@ -26,10 +28,27 @@ def load(
     attention cache may grow to `cache_share` of the free memory. `build_options` are those of
     `trtmc.build`.
     """
-    path = _checked_path("model", model)
     threads = arguments.integer("threads", threads)
     device = arguments.integer("device", device)
     cache_share = arguments.number("cache_share", cache_share)
+    bundle = _runtime.Bundle(bundle_path(model, build_options, "load", _LOAD_OPTIONS))
+    return Model(bundle, _runtime.Model(bundle, threads, device, cache_share))
+
+
+def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A bundle's checked header: its format, family, tasks, backend, sections and origin."""
+    header: dict[str, Any] = json.loads(_runtime.Bundle(checked_path("path", path)).header)
+    return header
+
+
+def bundle_path(
+    model: str | os.PathLike[str],
+    build_options: dict[str, Any],
+    caller: str,
+    other_options: tuple[str, ...] = (),
+) -> Path:
+    """`model` if it is a bundle, else its bundle in the cache. The rest is for messages."""
+    path = checked_path("model", model)
     # A missing x.bundle is a missing file, not a name to look for on the Hub.
     if not path.is_dir() and (path.is_file() or path.suffix == ".bundle"):
         if build_options:
@@ -37,27 +56,18 @@ def load(
                 f"{path} is a bundle, so it takes no {', '.join(build_options)}; "
                 "give build options with a Hub id or a checkpoint folder"
             )
-    else:
-        from trtmc.cache import cached_bundle
-        from trtmc.options import BuildOptions
+        return path
 
-        known = [field.name for field in fields(BuildOptions)]
-        if unknown := ", ".join(sorted(build_options.keys() - known)):
-            raise UsageError(
-                f"load takes no {unknown}; use threads, device, cache_share, {', '.join(known)}"
-            )
-        path = cached_bundle(model, **build_options)
-    bundle = _runtime.Bundle(path)
-    return Model(bundle, _runtime.Model(bundle, threads, device, cache_share))
+    from trtmc.cache import cached_bundle
+    from trtmc.options import BuildOptions
+
+    known = [field.name for field in fields(BuildOptions)]
+    if unknown := ", ".join(sorted(build_options.keys() - known)):
+        raise UsageError(f"{caller} takes no {unknown}; use {', '.join([*other_options, *known])}")
+    return cached_bundle(model, **build_options)
 
 
-def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A bundle's checked header: its format, family, tasks, backend, sections and origin."""
-    header: dict[str, Any] = json.loads(_runtime.Bundle(_checked_path("path", path)).header)
-    return header
-
-
-def _checked_path(name: str, value: object) -> Path:
+def checked_path(name: str, value: object) -> Path:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(path, str) or not path or "\0" in path:
         arguments.refuse(name, value, "a path")
