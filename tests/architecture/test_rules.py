@@ -21,8 +21,9 @@ CPP = (".cpp", ".h")
 CODE = (*CPP, ".py", ".pyi", ".txt", ".cmake", ".toml", ".sh", "")
 
 # Parts of published formats that are named after a model: tokenizer.json's steps, and a file name.
+# NumPy's functions, too, may share a model's name.
 FORMAT_NAMES = re.compile(
-    r"(?i)[a-z]+_?(normalizer|pre_?tokenizer|processing)|sentence_\w+_config\.json"
+    r"(?i)[a-z]+_?(normalizer|pre_?tokenizer|processing)|sentence_\w+_config\.json|\bnp\.\w+"
 )
 
 
@@ -48,7 +49,7 @@ def without_comments(text):
 def any_word(names):
     """Matches a name alone, or as a word of a snake_case or CamelCase identifier."""
     alternatives = "|".join(names) or "(?!)"
-    return rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{alternatives})(?![a-z0-9])"
+    return rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{alternatives})(?![a-z0-9]|[A-Z](?![a-z]))"
 
 
 def imports(path):
@@ -84,6 +85,11 @@ def libraries():
     found = {p.name: p for folder in trtmc.__path__ for p in Path(folder).glob("lib/libtrtmc*.so")}
     assert "libtrtmc.so" in found, "run `make build` first"
     return found
+
+
+def test_a_name_is_found_as_a_word_and_not_as_the_start_of_one():
+    words = ["ant", "ANT_PATH", "ANTConfig", "loadAnt", "ANTLERS", "antler", "plant", "ant2"]
+    assert [word for word in words if re.search(any_word(["ant"]), word)] == words[:4]
 
 
 def test_there_is_no_list_of_families(libraries, monkeypatch):

@@ -42,8 +42,9 @@ def checkpoint(scaffold, tmp_path_factory):
 def test_a_new_family_passes_its_own_test_outside_the_tree(scaffold, tmp_path):
     run("sh", "-c", f'{scaffold[1]} -- --junitxml="$0"', tmp_path / "report.xml")
     found = outcomes(tmp_path / "report.xml")
-    on_cpu = [found[test] for test in found if "matches" in test and test.endswith("cpu]")]
-    assert on_cpu == ["passed"] * 7
+    switches = Family(scaffold[0]).module("tests.test_e2e").SWITCHES
+    test = "test_each_config_switch_matches_transformers"
+    assert {found[f"{test}[{switch}-cpu]"] for switch in switches} == {"passed"}
 
 
 def test_a_new_family_passes_every_lint(tmp_path):
