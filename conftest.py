@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -30,10 +31,16 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    from support import tensorrt
     from trtmc import _runtime
 
     status = _runtime.probe_backend("cuda")
+    why_unusable = cache(tensorrt.why_unusable)
     for item in items:
+        if mark := item.get_closest_marker("tensorrt"):
+            backend = mark.kwargs["backend"]
+            if reason := why_unusable(backend):
+                item.add_marker(pytest.mark.skip(reason=f"needs {backend} on a GPU: {reason}"))
         if not item.get_closest_marker("gpu"):
             continue
         if not status.usable:

@@ -17,6 +17,12 @@ def main(files: list[str]) -> int:
     words = " ".join(c["command"] for c in commands).replace("-isystem ", "-isystem").split()
     includes = [word for word in dict.fromkeys(words) if word.startswith(("-I", "-isystem"))]
 
+    # The one file that includes TensorRT's headers is built only where they are installed.
+    skipped = [f for f in files if "/nvinfer/" in f and str(Path(f).resolve()) not in built]
+    for file in skipped:
+        print(f"clang-tidy: skipping {file}, for want of TensorRT's headers")
+    files = [file for file in files if file not in skipped]
+
     def check(file: str) -> bool:
         known = str(Path(file).resolve()) in built
         flags = ["-p", str(BUILD)] if known else ["--", "-std=c++20", *includes]

@@ -13,11 +13,11 @@ import trtmc
 from support.graphs import SeededWeights, build_graph
 from trtmc import _runtime
 from trtmc.backends import resolve_target
-from trtmc.backends.cuda.gpus import gpu_of
 from trtmc.backends.cuda.lowering import lower
 from trtmc.backends.cuda.memory import place_buffers
 from trtmc.backends.cuda.plan import View
 from trtmc.backends.description import Limits
+from trtmc.backends.gpus import gpu_of
 from trtmc.graph import DecoderStep, EncoderStep, Graph, Rope, RopeConfig, ops
 from trtmc.graph.passes import merge_linears
 from trtmc.request import BuildRequest
@@ -57,7 +57,7 @@ def plan():
     graph = Graph("graph", BuildRequest(Path(), (), "cuda", "bf16", sm=90))
     describe_decoder(graph, SeededWeights())
     merge_linears(graph)
-    return lower(graph, Limits.of(graph, 2048, 64), gpu_of(90))
+    return lower(graph, Limits.of(graph, 2048, 64), gpu_of(90, "cuda"))
 
 
 def kernels(plan, prefixes, **variables):
@@ -116,7 +116,7 @@ def test_a_decoder_compiles_for_each_family_of_gpus(tmp_path, sm):
     assert (stored["sm"], stored["dependent_launch"]) == (sm, sm >= 90)
     for kernel in stored["kernels"]:
         assert cubins[kernel["offset"] :].startswith(b"\x7fELF")
-        assert kernel["shared_bytes"] <= gpu_of(sm).shared_bytes
+        assert kernel["shared_bytes"] <= gpu_of(sm, "cuda").shared_bytes
 
 
 @pytest.mark.parametrize("sm", [70, 75, 110, 130])

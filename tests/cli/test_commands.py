@@ -138,6 +138,8 @@ def test_doctor_reports_this_installation(cache_folder):
     assert found["versions"]["numpy"]["detail"] == np.__version__
     assert metadata.version("onnxruntime") in found["backends"]["cpu"]["detail"]
     assert found["backends"]["cuda"]["ok"] or "driver" in found["backends"]["cuda"]["remedy"]
+    tensorrt = found["backends"]["tensorrt"]
+    assert tensorrt["ok"] or "TENSORRT_ROOT" in tensorrt["remedy"]
     assert torch.__version__ in found["extras"]["verify"]["detail"]
     assert list(found["families"]) == [family.name for family in families()]
     assert found["paths"]["cache"]["detail"].startswith(str(cache_folder))

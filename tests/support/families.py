@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,17 +12,32 @@ import trtmc
 from support import tensorrt
 from support.manifests import manifests as manifests
 
+
+def _on_tensorrt(*precisions):
+    return [
+        pytest.param(
+            {"backend": product, "precision": name},
+            id=f"{product}-{name}",
+            marks=pytest.mark.tensorrt(backend=product),
+        )
+        for product in tensorrt.PRODUCTS
+        for name in precisions
+    ]
+
+
 gpu = pytest.mark.gpu
 CPU = {"backend": "cpu", "precision": "fp32"}
 TARGETS = [
     pytest.param(CPU, id="cpu"),
     pytest.param({"backend": "cuda", "precision": "fp32"}, id="cuda-fp32", marks=gpu),
+    pytest.param({"backend": tensorrt.STAND_IN, "precision": "fp32"}, id=tensorrt.STAND_IN),
+    *_on_tensorrt("fp32"),
 ]
 """Exact enough to tell one config switch from another."""
 HALF_TARGETS = [
     pytest.param({"backend": "cuda", "precision": name}, id=f"cuda-{name}", marks=gpu)
     for name in ("fp16", "bf16")
-]
+] + _on_tensorrt("fp16", "bf16")
 
 
 def thresholds(test_file, target):
@@ -43,19 +57,19 @@ def assert_within(ours, reference, limits):
 
 
 def load(model, tmp_path, target):
-    return trtmc.load(trtmc.build(model, tmp_path / "model.bundle", **target))
+    path = tmp_path / "model.bundle"
+    if target["backend"] != tensorrt.STAND_IN:
+        return trtmc.load(trtmc.build(model, path, **target))
+    with tensorrt.for_stand_in() as options:
+        return trtmc.load(trtmc.build(model, path, **target | options))
 
 
 def check_compiles(folder, tmp_path):
-    """The family's one graph compiles for `cuda` and, in its portable form, for TensorRT-RTX."""
+    """The family's one graph compiles for `cuda` and for TensorRT-RTX."""
     options = {"backend": "cuda", "sm": 90, "precision": "fp16", "max_batch_size": 1}
     header = trtmc.inspect(trtmc.build(folder, tmp_path / "cuda.bundle", **options))
     assert any(section["name"].endswith(".cubins") for section in header["sections"])
-
-    pytest.importorskip("tensorrt_rtx")
-    with mock.patch("trtmc.backends.compile_graph") as compile_graph:
-        trtmc.build(folder, tmp_path / "portable.bundle", **options)
-    assert tensorrt.build_engine(compile_graph.call_args.args[0])
+    tensorrt.check_engines(folder, tmp_path)
 
 
 @torch.no_grad()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from support import tensorrt
 from trtmc import _runtime
 from trtmc.backends import resolve_target
 from trtmc.bundle import BundleWriter
@@ -35,6 +36,11 @@ def build_graph(
     folder, describe, backend="cpu", precision="fp32", weights=None, sm=None, **options
 ):
     """`describe(graph, weights)` adds the nodes."""
+    if backend == tensorrt.STAND_IN:
+        with tensorrt.for_stand_in() as chosen:
+            return build_graph(
+                folder, describe, precision=precision, weights=weights, **chosen, **options
+            )
     target = resolve_target(backend, precision, sm, None)
     request = BuildRequest(Path(), ("test",), backend, precision, sm=target.sm, **options)
     graph = Graph("graph", request)

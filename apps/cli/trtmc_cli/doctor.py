@@ -21,6 +21,10 @@ It exits with 1 if something is broken. A missing extra or GPU is not.
 _REINSTALL = "install trtmc again"
 _BACKEND_REMEDIES = {
     "cuda": "it needs an NVIDIA GPU and its driver; `--sm 90` builds for another machine's GPU",
+} | {
+    name: f"it needs an NVIDIA GPU, {product}, and trtmc compiled with its C++ headers: download "
+    "them from NVIDIA, then install trtmc from source with TENSORRT_ROOT naming their folder"
+    for name, product in (("tensorrt", "TensorRT 10.15+"), ("tensorrt-rtx", "TensorRT-RTX"))
 }
 
 

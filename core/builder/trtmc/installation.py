@@ -6,6 +6,7 @@ from pathlib import Path
 import trtmc
 from trtmc.errors import Error
 from trtmc.libraries import locate_libraries
+from trtmc.options import BACKENDS
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,23 @@ def list_families() -> list[FamilyInfo]:
 
 
 def list_backends() -> list[BackendInfo]:
-    """Every installed backend by name, and whether it can run on this machine."""
+    """Every backend by name, and whether it can run on this machine."""
     from trtmc import _runtime
+    from trtmc.backends.gpus import gpu_of
 
     found = []
-    for library in sorted(_runtime.library_folder().glob("libtrtmc_backend_*.so")):
-        name = library.stem.removeprefix("libtrtmc_backend_")
+    for name in BACKENDS[1:]:  # the first is `auto`
+        if not (_runtime.library_folder() / f"libtrtmc_backend_{name}.so").exists():
+            found.append(BackendInfo(name, False, "trtmc was installed without this backend"))
+            continue
         status = _runtime.probe_backend(name)
-        found.append(BackendInfo(name, status.usable, status.detail))
+        usable, detail = status.usable, status.detail
+        if usable and status.sm:
+            try:
+                gpu_of(status.sm, name)
+            except Error as error:
+                usable, detail = False, f"found {detail}, but {error}"
+        found.append(BackendInfo(name, usable, detail))
     return found
 
 

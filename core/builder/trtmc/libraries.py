@@ -4,13 +4,21 @@ import importlib.util
 import os
 from pathlib import Path
 
+# Each variable, the package of its wheel, and the library within that.
+_WHEELS = (
+    ("TRTMC_ONNXRUNTIME", "onnxruntime", "capi/libonnxruntime.so*"),
+    ("TRTMC_TENSORRT", "tensorrt_libs", "libnvinfer.so*"),
+    ("TRTMC_TENSORRT_RTX", "tensorrt_rtx_libs", "libtensorrt_rtx.so*"),
+)
+
 
 def locate_libraries() -> None:
-    """Set TRTMC_ONNXRUNTIME to the onnxruntime wheel's library, unless it is set already."""
-    if os.environ.get("TRTMC_ONNXRUNTIME"):
-        return
-    spec = importlib.util.find_spec("onnxruntime")
-    for folder in (spec and spec.submodule_search_locations) or ():
-        if libraries := sorted(Path(folder, "capi").glob("libonnxruntime.so*")):
-            os.environ["TRTMC_ONNXRUNTIME"] = str(libraries[-1])
-            return
+    """Set each variable to its wheel's library, unless it is set already."""
+    for variable, package, pattern in _WHEELS:
+        if os.environ.get(variable):
+            continue
+        spec = importlib.util.find_spec(package)
+        for folder in (spec and spec.submodule_search_locations) or ():
+            if libraries := sorted(Path(folder).glob(pattern)):
+                os.environ[variable] = str(libraries[-1])
+                break

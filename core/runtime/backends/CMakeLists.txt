@@ -4,5 +4,10 @@ set_target_properties(trtmc_backend_common PROPERTIES POSITION_INDEPENDENT_CODE 
 target_include_directories(trtmc_backend_common PUBLIC .)
 target_link_libraries(trtmc_backend_common PUBLIC trtmc trtmc_generation PRIVATE third_party::json)
 
+add_library(trtmc_backend_gpu STATIC gpu/driver.cpp)
+set_target_properties(trtmc_backend_gpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(trtmc_backend_gpu PUBLIC trtmc_backend_common third_party::cuda_header ${CMAKE_DL_LIBS})
+
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(tensorrt)

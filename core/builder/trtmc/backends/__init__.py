@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from trtmc.bundle import BundleWriter
     from trtmc.graph import Graph
 
-_BACKENDS = ("cpu", "cuda")
+_PACKAGES = {"cpu": "cpu", "cuda": "cuda", "tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt"}
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ def resolve_target(
     if backend == "auto":
         backend, reason = _choose(sm)
         announce(f"--backend auto chose {backend}: {reason}")
-    if backend not in _BACKENDS:
+    if backend not in _PACKAGES:
         raise UsageError(
-            f"the backend {backend!r} is not available; use one of auto, {', '.join(_BACKENDS)}"
+            f"the backend {backend!r} is not available; use one of auto, {', '.join(_PACKAGES)}"
         )
-    target: Target = _module(backend).resolve(precision, sm, stored_dtype)
+    target: Target = _module(backend).resolve(backend, precision, sm, stored_dtype)
     return target
 
 
@@ -51,4 +51,4 @@ def _choose(sm: int | None) -> tuple[str, str]:
 
 
 def _module(backend: str) -> ModuleType:
-    return importlib.import_module(f"trtmc.backends.{backend}")
+    return importlib.import_module(f"trtmc.backends.{_PACKAGES[backend]}")

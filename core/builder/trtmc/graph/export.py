@@ -44,6 +44,7 @@ def to_onnx(
             known += [_value(tensor) for tensor in node.outputs]
     constants = [_initializer(tensor, offsets.get(tensor)) for tensor in graph.constants()]
     body = helper.make_graph(nodes, graph.name, inputs, outputs, constants, value_info=known)
+    portable.pad_inputs(body)
     opsets = [helper.make_opsetid("", OPSET), *([helper.make_opsetid("trtmc", 1)] if known else [])]
     return helper.make_model(body, opset_imports=opsets, ir_version=11, producer_name="trtmc")
 

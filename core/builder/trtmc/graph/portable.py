@@ -1,7 +1,8 @@
 """What our operators mean, in standard ONNX. A backend with no kernel for one runs this.
 
 The attention definitions take padded steps: each sequence has the same number of rows, of which the
-first `sequences[:, 1]` are real. The cache is then linear, and a slot is a row of the batch.
+first `sequences[:, 1]` are real, and `pad_inputs` gives the inputs that shape. The cache is then
+linear, and a slot is a row of the batch.
 """
 
 from dataclasses import dataclass, field
@@ -11,7 +12,9 @@ import onnx.parser
 from onnx import helper
 
 from trtmc.errors import Error
-from trtmc.graph.graph import Node
+from trtmc.graph.graph import Graph, Node
+
+_STEP_SHAPE = "step.shape"  # [sequences, rows]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,41 @@ class Definition:
     inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     """State, which becomes part of the model's own inputs and outputs."""
     outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
+
+
+def cache_length(graph: Graph) -> int:
+    """Idle rows of a batch write at the sequence limit. Rounding up keeps each row aligned."""
+    return (graph.sequence_length // 128 + 1) * 128
+
+
+def pad_inputs(body: onnx.GraphProto) -> None:
+    """If the attention is portable, make each `[tokens, ...]` input `[sequences, rows, ...]`.
+
+    With two axes, a compiler can bound each on its own, and knows when there is just one row.
+    """
+    if not any(_STEP_SHAPE in node.input for node in body.node):
+        return
+    first: list[onnx.NodeProto] = []
+    flat = {}
+    for value in body.input:
+        kind = value.type.tensor_type
+        if kind.shape.dim[0].dim_param != "tokens":
+            continue
+        name, row = value.name, [axis.dim_value for axis in kind.shape.dim[1:]]
+        if not first:
+            first.append(helper.make_node("Shape", [name], [_STEP_SHAPE], _STEP_SHAPE, end=2))
+        shape, flat[name] = f"{name}/shape", f"{name}/flat"
+        first += [
+            helper.make_node("Constant", [], [shape], shape, value_ints=[-1, *row]),
+            helper.make_node("Reshape", [name, shape], [flat[name]], flat[name]),
+        ]
+        value.CopyFrom(
+            helper.make_tensor_value_info(name, kind.elem_type, ["sequences", "rows", *row])
+        )
+    for node in body.node:
+        node.input[:] = [flat.get(name, name) for name in node.input]
+    for node in reversed(first):
+        body.node.insert(0, node)
 
 
 def define(node: Node) -> Definition:
@@ -41,56 +79,77 @@ _COMMON = """
 """
 
 
-def _heads(name: str, heads: int, width: int) -> str:
-    """[batch * rows, heads * width] to [batch, heads, rows, width]."""
+def head_width(node: Node) -> int:
+    """Fused attention takes keys and values of one width, so the narrower are padded with zeros."""
+    return int(max(node.attributes["key_width"], node.attributes["value_width"]))
+
+
+def _heads(name: str, heads: int, width: int, padded: int) -> str:
+    """[batch * rows, heads * width] to [batch, heads, rows, padded]."""
+    widen = f"""
+        {name}_pads = Constant<value_ints=[0, 0, 0, 0, 0, 0, 0, {padded - width}]>()
+        {name}_wide = Pad({name}_split, {name}_pads)
+    """
     return f"""
-        {name}_tail = Constant<value_ints=[-1, {heads}, {width}]>()
-        {name}_shape = Concat<axis=0>(batch, {name}_tail)
+        {name}_tail = Constant<value_ints=[{heads}, {width}]>()
+        {name}_shape = Concat<axis=0>(step, {name}_tail)
         {name}_split = Reshape({name}, {name}_shape)
-        {name}_heads = Transpose<perm=[0, 2, 1, 3]>({name}_split)
+        {widen if padded > width else ""}
+        {name}_heads = Transpose<perm=[0, 2, 1, 3]>({name}_{"wide" if padded > width else "split"})
     """
 
 
 def _attend(node: Node, masking: str, keys: str, values: str) -> str:
-    a = node.attributes
+    a, padded = node.attributes, head_width(node)
+    extra = padded - a["value_width"]
+    narrow = f"""
+        widths = Constant<value_ints=[{a["value_width"]}, {extra}]>()
+        narrow, unused = Split<axis=3>(mixed, widths)
+    """
     return f"""
-        batch = Shape<end=1>(sequences)
-        {_heads("q", a["heads"], a["key_width"])}
-        {_heads("k", a["kv_heads"], a["key_width"])}
-        {_heads("v", a["kv_heads"], a["value_width"])}
-        sizes = Shape(q_split)
-        rows = Gather(sizes, one)
+        {_heads("q", a["heads"], a["key_width"], padded)}
+        {_heads("k", a["kv_heads"], a["key_width"], padded)}
+        {_heads("v", a["kv_heads"], a["value_width"], padded)}
+        rows = Gather(step, one)
         row = Range(zero, rows, one)
         inner = Constant<value_ints=[1, 2, 3]>()
         column = Constant<value_ints=[1]>()
         query = Unsqueeze(row, column)
+        counts = Unsqueeze(count, inner)
         {masking}
         mixed = Attention<scale={a["scale"]:.9e}>(q_heads, {keys}, {values}, mask)
-        by_row = Transpose<perm=[0, 2, 1, 3]>(mixed)
+        {narrow if extra else ""}
+        by_row = Transpose<perm=[0, 2, 1, 3]>({"narrow" if extra else "mixed"})
         flat = Constant<value_ints=[-1, {node.outputs[0].width}]>()
         y = Reshape(by_row, flat)
     """
 
 
 def _cached_attention(node: Node) -> Definition:
-    length, a = node.inputs[0].graph.sequence_length, node.attributes
+    length, a = cache_length(node.inputs[0].graph), node.attributes
+    kind = helper.np_dtype_to_tensor_dtype(node.inputs[1].dtype)
+    # Padding writes zeros: a masked value is still multiplied, so it must never be infinite.
     masking = f"""
         two = Constant<value_int=2>()
         start = Gather<axis=1>(table, two)
-        present_key = TensorScatter<axis=2>(past_key, k_heads, start)
-        present_value = TensorScatter<axis=2>(past_value, v_heads, start)
+        real = Less(query, counts)
+        float_zero = Constant<value_float=0.0>()
+        blank = Cast<to={kind}>(float_zero)
+        new_key = Where(real, k_heads, blank)
+        new_value = Where(real, v_heads, blank)
+        present_key = TensorScatter<axis=2>(past_key, new_key, start)
+        present_value = TensorScatter<axis=2>(past_value, new_value, start)
         length = Constant<value_int={length}>()
         key = Range(zero, length, one)
         starts = Unsqueeze(start, inner)
         position = Add(starts, query)
         mask = LessOrEqual(key, position)
     """
-    kind = helper.np_dtype_to_tensor_dtype(node.inputs[1].dtype)
     state = {
         f"{when}_{part}": helper.make_tensor_value_info(
             f"{when}_{part}.{a['cache']}",
             kind,
-            ["sequences", a["kv_heads"], length, a[f"{part}_width"]],
+            ["sequences", a["kv_heads"], length, head_width(node)],
         )
         for when in ("past", "present")
         for part in ("key", "value")
@@ -103,7 +162,6 @@ def _cached_attention(node: Node) -> Definition:
 
 def _packed_attention(node: Node) -> Definition:
     masking = """
-        counts = Unsqueeze(count, inner)
         real = Less(row, counts)
         every = GreaterOrEqual(query, zero)
         mask = And(real, every)
@@ -165,7 +223,7 @@ _AVERAGES = {
 def _inline(node: Node, parameters: str, body: str, state: dict[str, str]) -> list[onnx.NodeProto]:
     """Parse a body whose result is `y`, and give its values names of the node's own."""
     names = dict(zip(parameters.split(), (tensor.name for tensor in node.inputs), strict=True))
-    names |= state | {"y": node.outputs[0].name}
+    names |= state | {"y": node.outputs[0].name, "step": _STEP_SHAPE}
     nodes = list(onnx.parser.parse_graph(f"body () => () {{ {_COMMON} {body} }}").node)
     for inner in nodes:
         inner.name = f"{node.name}/{inner.output[0]}"

@@ -5,22 +5,18 @@
 
 #include "common/description.h"
 #include "common/pages.h"
+#include "common/step_packer.h"
 #include "trtmc/engine.h"
 
 namespace trtmc {
 
 /// A step as the graph's inputs.
 struct PackedStep {
-  struct Output {
-    const Sequence* sequence;
-    std::int32_t position;
-  };
-
-  Call call;
+  const Call& call;
   /// Every sequence's pages, end to end. Column 3 of the input `sequences` indexes it.
-  std::vector<PageMemory::Address> pages;
+  std::span<const PageMemory::Address> pages;
   /// The rows that want a token. A graph needs at least one, so `call.sizes.outputs` is 1 for none.
-  std::vector<Output> outputs;
+  std::span<const OutputRow> outputs;
 };
 
 /// The checks and bookkeeping of a decoder with a paged cache. A backend adds `execute`.
@@ -28,7 +24,7 @@ class PagedDecoder : public Decoder {
  public:
   const Limits& limits() const final { return limits_; }
   const Capabilities& capabilities() const final { return kCapabilities; }
-  std::int32_t vocabulary() const final { return vocabulary_; }
+  std::int32_t vocabulary() const final { return packer_.vocabulary(); }
   std::int64_t free_tokens() const final { return table_.free_tokens(); }
   Slot acquire() final { return table_.acquire(); }
   void release(Slot slot) noexcept final { table_.release(slot); }
@@ -45,17 +41,10 @@ class PagedDecoder : public Decoder {
   static constexpr Capabilities kCapabilities{
       .paging = true, .fork = true, .rollback = true, .mixed_steps = true};
 
-  void check(const Step& step) const;
-  void check(const Sequence& sequence) const;
-  void pack(const Step& step);
-
   Limits limits_;
-  std::int32_t vocabulary_ = 0;
   PageTable table_;
-  // Kept between steps, so that a step allocates nothing.
-  PackedStep packed_;
-  std::vector<std::int32_t> tokens_, positions_, lengths_, output_rows_, sequences_;
-  std::vector<const std::vector<std::int32_t>*> inputs_;
+  StepPacker packer_;
+  std::vector<PageMemory::Address> pages_;
 };
 
 }  // namespace trtmc

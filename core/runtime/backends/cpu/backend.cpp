@@ -92,7 +92,7 @@ class CpuDecoder final : public PagedDecoder {
 
     StepResult result;
     const float* row = logits_.data();
-    for (const PackedStep::Output& output : packed.outputs) {
+    for (const OutputRow& output : packed.outputs) {
       result.tokens.push_back(sample({row, width}, *output.sequence, output.position));
       if (step.logprobs)
         result.logprobs.push_back(log_probability({row, width}, result.tokens.back()));

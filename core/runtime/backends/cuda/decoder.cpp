@@ -84,7 +84,7 @@ class CudaDecoder final : public PagedDecoder {
     tables_.resize(2 * packed.pages.size());
     std::memcpy(tables_.data(), packed.pages.data(), std::span(packed.pages).size_bytes());
     draws_.clear();
-    for (const PackedStep::Output& output : packed.outputs) add_draw(output, variables);
+    for (const OutputRow& output : packed.outputs) add_draw(output, variables);
     draws_.resize(sizes.outputs);
 
     auto inputs = bytes_of(ports_, packed.call);
@@ -109,7 +109,7 @@ class CudaDecoder final : public PagedDecoder {
     return result;
   }
 
-  void add_draw(const PackedStep::Output& output, Variables& variables) {
+  void add_draw(const OutputRow& output, Variables& variables) {
     const Sequence& sequence = *output.sequence;
     const Sampling& sampling = sequence.sampling;
     Draw draw{.temperature = sampling.temperature,

@@ -1,7 +1,6 @@
 #include "cuda/executor.h"
 
 #include <algorithm>
-#include <exception>
 
 #include "trtmc/error.h"
 
@@ -10,22 +9,6 @@ namespace {
 
 constexpr std::size_t kInputAlignment = 128;
 constexpr std::size_t kMostCaptured = 256;
-
-std::shared_ptr<const Device> open_device(const Bundle& bundle, int sm, int ordinal) {
-  const auto refuse = [&](const std::string& found, const std::string& option) {
-    fail(bundle.path().string(), " needs an NVIDIA GPU with SM ", sm, ", and ", found,
-         "; run it on such a GPU, or build the model again with ", option);
-  };
-  Device::Identity gpu;
-  try {
-    gpu = Device::identify(ordinal);
-  } catch (const Error& error) {
-    refuse(error.what(), "--backend cpu");
-  }
-  const std::string local = std::to_string(gpu.sm);
-  if (gpu.sm != sm) refuse("this " + gpu.name + " has SM " + local, "--sm " + local);
-  return std::make_shared<const Device>(gpu);
-}
 
 }  // namespace
 
@@ -93,7 +76,7 @@ void Executor::enqueue(const Variables& variables,
     }
     return launch_all(variables);
   }
-  if (!captured.graph) captured.graph = capture(variables);
+  if (!captured.graph) captured.graph = device_->capture([&] { launch_all(variables); });
   check(driver().cuGraphLaunch(captured.graph.get(), device_->stream()), "replaying a graph");
 }
 
@@ -160,26 +143,6 @@ void Executor::launch_all(const Variables& variables) const {
           "launching a kernel");
     follows_kernel = true;
   }
-}
-
-Owned<CUgraphExec> Executor::capture(const Variables& variables) const {
-  const Driver& cu = driver();
-  check(cu.cuStreamBeginCapture(device_->stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
-        "capturing a graph");
-  std::exception_ptr failure;
-  try {
-    launch_all(variables);
-  } catch (...) {
-    failure = std::current_exception();  // the stream must leave capture whatever happens
-  }
-  CUgraph graph = nullptr;
-  const CUresult ended = cu.cuStreamEndCapture(device_->stream(), &graph);
-  const auto owned = device_->own(graph, cu.cuGraphDestroy);
-  if (failure) std::rethrow_exception(failure);
-  check(ended, "capturing a graph");
-  CUgraphExec executable = nullptr;
-  check(cu.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
-  return device_->own(executable, cu.cuGraphExecDestroy);
 }
 
 void Executor::download(const std::string& output, std::span<std::byte> to) const {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "common/description.h"
-#include "cuda/driver.h"
 #include "cuda/plan.h"
+#include "gpu/driver.h"
 
 namespace trtmc::cuda {
 
@@ -38,7 +38,6 @@ class Executor {
   void load_kernels();
   void upload(std::span<const std::span<const std::byte>> inputs);
   void launch_all(const Variables& variables) const;
-  Owned<CUgraphExec> capture(const Variables& variables) const;
 
   Bundle bundle_;
   Plan plan_;

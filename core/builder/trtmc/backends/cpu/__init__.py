@@ -13,7 +13,9 @@ from trtmc.graph.passes import merge_linears
 _NATIVE = ("trtmc.CachedAttention", "trtmc.Linear", "trtmc.PackedAttention")
 
 
-def resolve(precision: str | None, sm: int | None, stored_dtype: str | None) -> Target:
+def resolve(
+    backend: str, precision: str | None, sm: int | None, stored_dtype: str | None
+) -> Target:
     if sm is not None:
         raise UsageError("--sm names a GPU, and the backend is cpu; add --backend cuda")
     if precision not in (None, "fp32"):
@@ -21,7 +23,7 @@ def resolve(precision: str | None, sm: int | None, stored_dtype: str | None) -> 
             f"the cpu backend computes in fp32, not {precision}; "
             "leave out --precision, or add --backend cuda"
         )
-    return Target("cpu", "fp32")
+    return Target(backend, "fp32")
 
 
 def compile_graph(graph: Graph, writer: BundleWriter) -> None:

@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 from trtmc import _runtime
 from trtmc.backends import Target
-from trtmc.backends.cuda.gpus import gpu_of
 from trtmc.backends.description import Limits, describe, is_decoder
+from trtmc.backends.gpus import gpu_of, local_sm
 from trtmc.bundle import BundleWriter
 from trtmc.errors import Error
 from trtmc.graph import Graph
@@ -20,25 +20,19 @@ def local_support() -> tuple[bool, str]:
     if not status.usable:
         return False, status.detail
     try:
-        resolve(None, status.sm, None)
+        resolve("cuda", None, status.sm, None)
     except Error as error:
         return False, f"found {status.detail}, but {error}"
     return True, f"found {status.detail}"
 
 
-def resolve(precision: str | None, sm: int | None, stored_dtype: str | None) -> Target:
+def resolve(
+    backend: str, precision: str | None, sm: int | None, stored_dtype: str | None
+) -> Target:
     if find_spec("triton") is None:
         raise Error(_NO_TRITON)
-    if sm is None:
-        status = _runtime.probe_backend("cuda")
-        if not status.usable:
-            raise Error(
-                f"{status.detail}; to build for another machine's GPU, add --sm, as in --sm 90"
-            )
-        sm = status.sm
-    gpu_of(sm)
-    # fp16 is the more exact, but a model trained in bf16 may need that type's range.
-    return Target("cuda", precision or ("bf16" if stored_dtype == "bfloat16" else "fp16"), sm)
+    sm = sm or local_sm("to build for another machine's GPU, add --sm, as in --sm 90")
+    return Target(backend, gpu_of(sm, backend).precision(precision, stored_dtype), sm)
 
 
 def compile_graph(graph: Graph, writer: BundleWriter) -> None:
@@ -47,7 +41,7 @@ def compile_graph(graph: Graph, writer: BundleWriter) -> None:
     from trtmc.backends.cuda.sections import write_plan
 
     assert graph.request.sm is not None
-    gpu = gpu_of(graph.request.sm)
+    gpu = gpu_of(graph.request.sm, "cuda")
     merge_linears(graph)
     limits = Limits.of(graph, *((2048, 64) if is_decoder(graph) else (8192, 256)))
     plan = lower(graph, limits, gpu)

@@ -14,9 +14,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from trtmc.backends.cuda.gpus import Gpu
 from trtmc.backends.cuda.kernels import elementwise
 from trtmc.backends.cuda.plan import Integer, Kernel, Pointer, Source
+from trtmc.backends.gpus import Gpu
 from trtmc.errors import Error
 from trtmc.progress import progress
 

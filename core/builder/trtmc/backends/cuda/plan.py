@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from trtmc.backends.cuda.gpus import Gpu
 from trtmc.backends.description import Limits
+from trtmc.backends.gpus import Gpu
 from trtmc.errors import UsageError
 from trtmc.graph import Tensor
 from trtmc.graph.graph import DType

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from trtmc.backends.cuda.gpus import Gpu
 from trtmc.backends.cuda.plan import power_of_two
+from trtmc.backends.gpus import Gpu
 
 WHOLE_ROW = 8192
 """The widest input that one matrix-vector tile holds."""

@@ -1,10 +1,10 @@
 """Turns fused groups into launches."""
 
 from trtmc.backends.cuda.fusion import Group, fuse, unsupported
-from trtmc.backends.cuda.gpus import Gpu
 from trtmc.backends.cuda.lowering import attention, linear, rows, sampling
 from trtmc.backends.cuda.plan import Buffer, Plan, View
 from trtmc.backends.description import Limits, is_decoder
+from trtmc.backends.gpus import Gpu
 from trtmc.graph import Graph
 
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <type_traits>
 
+#include "trtmc/bundle.h"
+
 // The NVIDIA driver, opened at run time so that the library loads on machines without one.
 
 #define TRTMC_DRIVER_FUNCTIONS(X) \
@@ -105,6 +107,8 @@ class Device {
   Memory allocate(std::size_t bytes, const char* purpose) const;
   Owned<void*> allocate_pinned(std::size_t bytes) const;
   void synchronize() const;
+  /// What `enqueue` puts on the stream, as a graph, without running it. It needs a Scope.
+  Owned<CUgraphExec> capture(const std::function<void()>& enqueue) const;
 
   template <class Handle, class Free>
   Owned<Handle> own(Handle handle, Free free) const {
@@ -118,5 +122,10 @@ class Device {
   Owned<CUcontext> context_;
   Owned<CUstream> stream_;
 };
+
+/// Gives the GPU that `identify` finds, or explains why it cannot run a bundle built for `sm`.
+Device::Identity require_gpu(const Bundle& bundle, int sm,
+                             const std::function<Device::Identity()>& identify);
+std::shared_ptr<const Device> open_device(const Bundle& bundle, int sm, int ordinal);
 
 }  // namespace trtmc::cuda

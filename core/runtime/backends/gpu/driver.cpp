@@ -1,9 +1,10 @@
-#include "cuda/driver.h"
+#include "gpu/driver.h"
 
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
+#include <exception>
 
 #include "trtmc/error.h"
 
@@ -112,6 +113,48 @@ Owned<void*> Device::allocate_pinned(std::size_t bytes) const {
 void Device::synchronize() const {
   const Scope scope(*this);
   check(driver().cuStreamSynchronize(stream()), "running");
+}
+
+Owned<CUgraphExec> Device::capture(const std::function<void()>& enqueue) const {
+  const Driver& cu = driver();
+  check(cu.cuStreamBeginCapture(stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+        "capturing a graph");
+  std::exception_ptr failure;
+  try {
+    enqueue();
+  } catch (...) {
+    failure = std::current_exception();  // the stream must leave capture whatever happens
+  }
+  CUgraph graph = nullptr;
+  const CUresult ended = cu.cuStreamEndCapture(stream(), &graph);
+  const auto owned = own(graph, cu.cuGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "capturing a graph");
+  CUgraphExec executable = nullptr;
+  check(cu.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
+  return own(executable, cu.cuGraphExecDestroy);
+}
+
+Device::Identity require_gpu(const Bundle& bundle, int sm,
+                             const std::function<Device::Identity()>& identify) {
+  const auto refuse = [&](const std::string& found, const std::string& option) {
+    fail(bundle.path().string(), " needs an NVIDIA GPU with SM ", sm, ", and ", found,
+         "; run it on such a GPU, or build the model again with ", option);
+  };
+  Device::Identity gpu;
+  try {
+    gpu = identify();
+  } catch (const Error& error) {
+    refuse(error.what(), "--backend cpu");
+  }
+  const std::string local = std::to_string(gpu.sm);
+  if (gpu.sm != sm) refuse("this " + gpu.name + " has SM " + local, "--sm " + local);
+  return gpu;
+}
+
+std::shared_ptr<const Device> open_device(const Bundle& bundle, int sm, int ordinal) {
+  return std::make_shared<const Device>(
+      require_gpu(bundle, sm, [&] { return Device::identify(ordinal); }));
 }
 
 }  // namespace trtmc::cuda

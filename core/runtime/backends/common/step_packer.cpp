@@ -1,0 +1,127 @@
+#include "common/step_packer.h"
+
+#include <algorithm>
+
+#include "trtmc/error.h"
+#include "trtmc/generation/sampler.h"
+
+namespace trtmc {
+
+StepPacker::StepPacker(const Bundle& bundle, const Description& description) {
+  const Port& logits = description.outputs[description.output("logits")];
+  if (logits.rows != &Sizes::outputs || logits.row_shape.size() != 1) {
+    bundle.damaged("its logits are not [outputs, vocabulary]");
+  }
+  vocabulary_ = static_cast<std::int32_t>(logits.row_shape[0]);
+
+  for (const Port& port : description.inputs) {
+    const auto is = [&](const char* name, std::int32_t Sizes::* rows, const Shape& row_shape = {}) {
+      return port.name == name && port.integer && port.rows == rows && port.row_shape == row_shape;
+    };
+    inputs_.push_back(is("tokens", &Sizes::tokens)              ? &tokens_
+                      : is("positions", &Sizes::tokens)         ? &positions_
+                      : is("lengths", &Sizes::tokens)           ? &lengths_
+                      : is("output_rows", &Sizes::outputs)      ? &output_rows_
+                      : is("sequences", &Sizes::sequences, {4}) ? &sequences_
+                                                                : nullptr);
+    if (inputs_.back() == nullptr) bundle.damaged("its decoder has an unknown input " + port.name);
+  }
+}
+
+void StepPacker::check(const Sequence& sequence, const Decoder& decoder) const {
+  const Limits& limits = decoder.limits();
+  if (sequence.start < 0 || sequence.start > decoder.length(sequence.slot)) {
+    fail("a sequence starts at ", sequence.start, " and its slot holds ",
+         decoder.length(sequence.slot), " tokens");
+  }
+  if (sequence.count < 1 || sequence.count > limits.sequence_length - sequence.start) {
+    fail("a sequence adds ", sequence.count, " tokens to ", sequence.start,
+         "; expected at least 1, and at most ", limits.sequence_length, " in all");
+  }
+  if (sequence.outputs < 0 || sequence.outputs > sequence.count) {
+    fail("a sequence wants ", sequence.outputs, " outputs from ", sequence.count, " rows");
+  }
+  const std::size_t words = (vocabulary_ + 31) / 32;
+  if (!sequence.allowed.empty() && sequence.allowed.size() != words) {
+    fail("a mask of allowed tokens has ", sequence.allowed.size(), " words; expected ", words);
+  }
+  check_sampling(sequence.sampling);
+}
+
+void StepPacker::check(const Step& step, const Decoder& decoder) const {
+  const Limits& limits = decoder.limits();
+  if (!step.embeddings.empty()) fail("this decoder takes token ids, not embeddings");
+  if (!step.boundaries.empty()) fail("this decoder does not give hidden states");
+  if (step.stay_on_device) fail("this decoder does not keep results on the device");
+
+  const auto within = [](const char* what, std::int64_t count, std::int64_t least, int most) {
+    if (count < least || count > most) {
+      fail("a step has ", count, " ", what, "; expected ", least, " to ", most);
+    }
+  };
+  within("sequences", std::ssize(step.sequences), 1, limits.step_sequences);
+  std::int64_t rows = 0;
+  std::int64_t outputs = 0;
+  std::vector<Slot> slots;
+  for (const Sequence& sequence : step.sequences) {
+    check(sequence, decoder);
+    rows += sequence.count;
+    outputs += sequence.outputs;
+    slots.push_back(sequence.slot);
+  }
+  std::ranges::sort(slots);
+  if (std::ranges::adjacent_find(slots) != slots.end()) fail("a step names one slot twice");
+  within("rows", rows, 1, limits.step_tokens);
+  within("outputs", outputs, 0, limits.step_outputs);
+
+  const auto each_below = [&](const char* what, std::span<const std::int32_t> values, int end) {
+    if (std::ssize(values) != rows)
+      fail("a step has ", rows, " rows and ", values.size(), " ", what, "s");
+    for (const std::int32_t value : values) {
+      if (value < 0 || value >= end) fail(what, " ", value, " is outside 0 to ", end - 1);
+    }
+  };
+  each_below("token", step.tokens, vocabulary_);
+  if (!step.positions.empty()) each_below("position", step.positions, limits.sequence_length);
+}
+
+void StepPacker::clear() {
+  for (auto* values : {&tokens_, &positions_, &lengths_, &output_rows_, &sequences_})
+    values->clear();
+  outputs_.clear();
+  call_.sizes = {};
+}
+
+void StepPacker::add(const Step& step, const Sequence& sequence, std::size_t first_row,
+                     std::int32_t cache) {
+  Sizes& sizes = call_.sizes;
+  sequences_.insert(sequences_.end(), {sizes.tokens, sequence.count, sequence.start, cache});
+  const std::int32_t end = sequence.start + sequence.count;
+  for (std::int32_t position = sequence.start; position < end; ++position, ++sizes.tokens) {
+    const std::size_t row = first_row + (position - sequence.start);
+    tokens_.push_back(step.tokens[row]);
+    positions_.push_back(step.positions.empty() ? position : step.positions[row]);
+    lengths_.push_back(std::max(end, sequence.prompt_length));
+    if (position < end - sequence.outputs) continue;
+    output_rows_.push_back(sizes.tokens);
+    outputs_.push_back({&sequence, position});
+  }
+  ++sizes.sequences;
+  sizes.longest = std::max(sizes.longest, sequence.count);
+}
+
+void StepPacker::add_idle(std::int32_t start) {
+  sequences_.insert(sequences_.end(), {call_.sizes.tokens++, 0, start, 0});
+  for (auto* values : {&tokens_, &positions_, &lengths_}) values->push_back(0);
+  ++call_.sizes.sequences;
+}
+
+const Call& StepPacker::finish() {
+  if (output_rows_.empty()) output_rows_.push_back(0);
+  call_.sizes.outputs = static_cast<std::int32_t>(output_rows_.size());
+  call_.inputs.clear();
+  for (const auto* input : inputs_) call_.inputs.push_back(input->data());
+  return call_;
+}
+
+}  // namespace trtmc

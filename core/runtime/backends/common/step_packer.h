@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "common/description.h"
+#include "trtmc/engine.h"
+
+namespace trtmc {
+
+/// A row that wants a token.
+struct OutputRow {
+  const Sequence* sequence;
+  std::int32_t position;
+};
+
+/// Checks a decoder's steps, and turns their sequences into the graph's inputs. Its buffers are
+/// kept between calls, so that a step allocates nothing.
+class StepPacker {
+ public:
+  StepPacker(const Bundle& bundle, const Description& description);
+  StepPacker(const StepPacker&) = delete;
+  StepPacker& operator=(const StepPacker&) = delete;
+
+  std::int32_t vocabulary() const { return vocabulary_; }
+  /// Throws unless the decoder, as its slots are now, can take the step.
+  void check(const Step& step, const Decoder& decoder) const;
+
+  /// Starts a call.
+  void clear();
+  /// Adds a sequence whose rows start at `first_row` of the step. `cache` says where its cache is.
+  void add(const Step& step, const Sequence& sequence, std::size_t first_row, std::int32_t cache);
+  /// Adds one row of padding, as a sequence with no real rows, which writes at `start`.
+  void add_idle(std::int32_t start);
+  /// A graph needs at least one output row, so `sizes.outputs` is 1 when none is wanted.
+  const Call& finish();
+  std::span<const OutputRow> outputs() const { return outputs_; }
+
+ private:
+  void check(const Sequence& sequence, const Decoder& decoder) const;
+
+  std::int32_t vocabulary_ = 0;
+  Call call_;
+  std::vector<OutputRow> outputs_;
+  std::vector<std::int32_t> tokens_, positions_, lengths_, output_rows_, sequences_;
+  std::vector<const std::vector<std::int32_t>*> inputs_;
+};
+
+}  // namespace trtmc

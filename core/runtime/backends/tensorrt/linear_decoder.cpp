@@ -1,0 +1,198 @@
+// Each cache is [slots, heads, length, width], and a call binds a range of its slots.
+//
+// A sequence with several rows has a call to itself, so its rows need no padding. Those with one
+// row share a call over the slots from the lowest to the highest of them. An idle slot in between
+// writes zeros at the sequence limit, where the cache has a spare place that no sequence reads.
+
+#include <algorithm>
+
+#include "common/step_packer.h"
+#include "tensorrt/runner.h"
+#include "trtmc/error.h"
+#include "trtmc/generation/sampler.h"
+
+namespace trtmc::tensorrt {
+namespace {
+
+constexpr std::size_t kMebibyte = 1U << 20U;
+
+class LinearDecoder final : public Decoder {
+ public:
+  LinearDecoder(Runner runner, float cache_share)
+      : runner_(std::move(runner)),
+        limits_(runner_.network().description.limits),
+        packer_(runner_.network().bundle, runner_.network().description),
+        logits_index_(runner_.network().description.output("logits")) {
+    std::size_t slot_bytes = 0;
+    for (const Tensor& tensor : runner_.network().tensors) {
+      if (tensor.alias.empty()) continue;
+      caches_.push_back({.slot_bytes = tensor.bytes({})});
+      slot_bytes += caches_.back().slot_bytes;
+    }
+    if (caches_.empty()) fail("this graph has no cache, so it is not a decoder");
+
+    Session& session = runner_.session();
+    const auto room = static_cast<std::size_t>(session.free_bytes() * double{cache_share});
+    if (room < slot_bytes) {
+      fail("the cache of one sequence of ", limits_.sequence_length, " tokens needs ",
+           (slot_bytes + kMebibyte - 1) / kMebibyte, " MiB, and its share of the GPU is ",
+           room / kMebibyte,
+           " MiB; build the model again with a lower --max-sequence-length, or free some memory");
+    }
+    lengths_.resize(std::min<std::size_t>(limits_.step_sequences, room / slot_bytes), kClosed);
+    limits_.step_sequences = static_cast<std::int32_t>(lengths_.size());
+    for (Cache& cache : caches_) {
+      cache.address = session.allocate(lengths_.size() * cache.slot_bytes, "the cache");
+      session.clear(cache.address, lengths_.size() * cache.slot_bytes);
+    }
+    session.wait();
+  }
+
+  const Limits& limits() const override { return limits_; }
+  const Capabilities& capabilities() const override { return kCapabilities; }
+  std::int32_t vocabulary() const override { return packer_.vocabulary(); }
+  std::int64_t free_tokens() const override {
+    return std::ranges::count(lengths_, kClosed) > 0 ? limits_.sequence_length : 0;
+  }
+
+  // Attention multiplies masked values by zero, so an infinity left by an earlier sequence would
+  // spoil the next one.
+  Slot acquire() override {
+    const Slot slot = closed_slot();
+    for (const Cache& cache : caches_) runner_.session().clear(cache.at(slot), cache.slot_bytes);
+    lengths_[slot] = 0;
+    return slot;
+  }
+
+  Slot fork(Slot slot) override {
+    const std::int32_t tokens = length(slot);
+    const Slot child = closed_slot();
+    for (const Cache& cache : caches_) {
+      runner_.session().copy(cache.at(child), cache.at(slot), cache.slot_bytes);
+    }
+    lengths_[child] = tokens;
+    return child;
+  }
+
+  void release(Slot slot) noexcept override {
+    if (slot >= 0 && slot < std::ssize(lengths_)) lengths_[slot] = kClosed;
+  }
+
+  std::int32_t length(Slot slot) const override {
+    if (slot < 0 || slot >= std::ssize(lengths_) || lengths_[slot] == kClosed) {
+      fail("slot ", slot, " is not open; take one with acquire");
+    }
+    return lengths_[slot];
+  }
+
+  StepResult step(const Step& step) override {
+    packer_.check(step, *this);
+    members_.clear();
+    std::size_t rows = 0;
+    std::size_t outputs = 0;
+    for (const Sequence& sequence : step.sequences) {
+      members_.push_back({&sequence, rows, outputs});
+      rows += sequence.count;
+      outputs += sequence.outputs;
+      lengths_[sequence.slot] = sequence.start + sequence.count;
+    }
+    logits_.resize(outputs * vocabulary());
+
+    std::ranges::sort(members_, {}, [](const Member& member) {
+      return std::pair(member.sequence->count > 1, member.sequence->slot);
+    });
+    const std::span<const Member> members(members_);
+    const std::size_t single = std::ranges::count(step.sequences, 1, &Sequence::count);
+    if (single > 0) run(step, members.first(single));
+    for (std::size_t i = single; i < members.size(); ++i) run(step, members.subspan(i, 1));
+    return choose(step);
+  }
+
+ private:
+  static constexpr Capabilities kCapabilities{.fork = true, .rollback = true, .mixed_steps = true};
+  static constexpr std::int32_t kClosed = -1;
+
+  struct Cache {
+    Address address = 0;
+    std::size_t slot_bytes = 0;
+    Address at(Slot slot) const { return address + (slot * slot_bytes); }
+  };
+
+  /// A sequence, and where its rows and its outputs start in the step.
+  struct Member {
+    const Sequence* sequence;
+    std::size_t first_row;
+    std::size_t first_output;
+  };
+
+  Slot closed_slot() const {
+    const auto slot = std::ranges::find(lengths_, kClosed) - lengths_.begin();
+    if (slot == std::ssize(lengths_)) {
+      fail("the cache is full at ", slot,
+           " sequences; release one, or build the model again with a higher --max-batch-size");
+    }
+    return static_cast<Slot>(slot);
+  }
+
+  // The members have the same number of rows, and come in the order of their slots.
+  void run(const Step& step, std::span<const Member> members) {
+    const Slot lowest = members.front().sequence->slot;
+    packer_.clear();
+    Slot next = lowest;
+    for (const Member& member : members) {
+      while (next++ < member.sequence->slot) packer_.add_idle(limits_.sequence_length);
+      packer_.add(step, *member.sequence, member.first_row, 0);
+    }
+    const Call& call = packer_.finish();
+    addresses_.clear();
+    for (const Cache& cache : caches_) addresses_.push_back(cache.at(lowest));
+    runner_.enqueue({call.sizes.sequences, call.sizes.longest, call.sizes.outputs}, call.inputs,
+                    addresses_);
+
+    const std::size_t width = vocabulary();
+    received_.resize(packer_.outputs().size() * width);
+    runner_.download(logits_index_, received_);
+    runner_.session().wait();
+    const float* from = received_.data();
+    for (const Member& member : members) {
+      const std::size_t count = member.sequence->outputs * width;
+      std::copy_n(from, count, logits_.data() + (member.first_output * width));
+      from += count;
+    }
+  }
+
+  StepResult choose(const Step& step) const {
+    StepResult result;
+    for (const Sequence& sequence : step.sequences) {
+      const std::int32_t end = sequence.start + sequence.count;
+      for (std::int32_t position = end - sequence.outputs; position < end; ++position) {
+        const auto row =
+            std::span(logits_).subspan(result.tokens.size() * vocabulary(), vocabulary());
+        result.tokens.push_back(sample(row, sequence, position));
+        if (step.logprobs) result.logprobs.push_back(log_probability(row, result.tokens.back()));
+      }
+    }
+    if (step.logits) result.logits = {{std::ssize(result.tokens), vocabulary()}, logits_};
+    return result;
+  }
+
+  Runner runner_;
+  Limits limits_;
+  StepPacker packer_;
+  std::size_t logits_index_;
+  std::vector<Cache> caches_;          // the keys and the values of each layer
+  std::vector<std::int32_t> lengths_;  // of each slot
+  // Kept between steps, to save allocations.
+  std::vector<Member> members_;
+  std::vector<Address> addresses_;
+  std::vector<float> received_;  // a call's logits
+  std::vector<float> logits_;    // the step's
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> make_decoder(Runner runner, float cache_share) {
+  return std::make_unique<LinearDecoder>(std::move(runner), cache_share);
+}
+
+}  // namespace trtmc::tensorrt
