@@ -2,8 +2,10 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <exception>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -39,19 +41,49 @@ nb::object to_numpy(Array<T> array) {
   return nb::cast(nb::ndarray<nb::numpy, T>(data, shape.size(), shape.data(), owner));
 }
 
+/// Gives up the GIL for as long as it lives.
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+  ~ReleasedGil() { take(); }
+
+  /// Runs Python's signal handlers, and throws what they raise.
+  void check_signals() {
+    take();
+    std::exception_ptr raised;
+    if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
+    state_ = PyEval_SaveThread();
+    if (raised) std::rethrow_exception(raised);
+  }
+
+ private:
+  void take() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // The interpreter is exiting, and ends a daemon thread by unwinding it. That would abort the
+      // process at the first destructor, so the thread waits for the end instead.
+      for (;;) ::pause();
+    }
+  }
+
+  PyThreadState* state_;
+};
+
 /// Calls `work` without the GIL. Python's signal handlers still run between its engine steps.
 template <class Work>
 auto without_gil(const Work& work) {
   using Clock = std::chrono::steady_clock;
   // Taking the GIL can cost a whole switch interval, which is longer than a GPU step.
   static constexpr std::chrono::milliseconds kInterval(100);
-  const InterruptScope scope([next = Clock::now() + kInterval]() mutable {
+  ReleasedGil gil;
+  const InterruptScope scope([&gil, next = Clock::now() + kInterval]() mutable {
     if (Clock::now() < next) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    gil.check_signals();
     next = Clock::now() + kInterval;
   });
-  const nb::gil_scoped_release released;
   return work();
 }
 
