@@ -1,5 +1,9 @@
 #include "cpu/session.h"
 
+#include <unistd.h>
+
+#include <tuple>
+
 #include "trtmc/error.h"
 
 namespace trtmc {
@@ -21,19 +25,32 @@ const ort::Env* environment() {
 
 Session::Session(const Bundle& bundle, const std::string& graph, int threads)
     : bundle_(bundle),
+      graph_(graph),
       description_(bundle, graph),
       state_{.caches = description_.caches, .threads = threads} {
-  const ort::Env* env = environment();
+  // The operators write floats into pages that are sized by this.
+  if (description_.element_bytes != sizeof(float)) bundle.damaged("its cpu graph is not fp32");
+  environment();
   memory_ = ort::make<ort::OwnedMemoryInfo>(ort::CreateCpuMemoryInfo, 0, 0);
   domain_ = ort::make<ort::OwnedOpDomain>(ort::CreateCustomOpDomain, "trtmc");
   for (const Operator& op : operators_) ort::CustomOpDomain_Add(domain_.get(), &op);
+  open();
+}
 
+Session::~Session() { abandon_if_forked(); }
+
+// fork() copies no threads, so in a child the pool does no work, and closing it would never end.
+void Session::abandon_if_forked() noexcept {
+  if (process_ != ::getpid()) std::ignore = session_.release();
+}
+
+void Session::open() {
   const auto options = ort::make<ort::OwnedSessionOptions>(ort::CreateSessionOptions);
   ort::AddCustomOpDomain(options.get(), domain_.get());
-  ort::SetIntraOpNumThreads(options.get(), threads);
+  ort::SetIntraOpNumThreads(options.get(), state_.threads);
   ort::DisableMemPattern(options.get());  // it keeps a pattern for every shape it has seen
   // The model names a file, "weights", which is a section: so the bundle's own name never matters.
-  const std::string_view weights = bundle_.text(graph + ".weights");
+  const std::string_view weights = bundle_.text(graph_ + ".weights");
   const char* name = "weights";
   const char* data = weights.data();
   const std::size_t size = weights.size();
@@ -42,18 +59,22 @@ Session::Session(const Bundle& bundle, const std::string& graph, int threads)
   if (size > 0)
     ort::AddExternalInitializersFromFilesInMemory(options.get(), &name, &data, &size, 1);
 
-  const std::string_view model = bundle_.text(graph + ".onnx");
+  const std::string_view model = bundle_.text(graph_ + ".onnx");
   try {
-    session_ = ort::make<ort::OwnedSession>(ort::CreateSessionFromArray, env, model.data(),
-                                            model.size(), options.get());
+    session_ = ort::make<ort::OwnedSession>(ort::CreateSessionFromArray, environment(),
+                                            model.data(), model.size(), options.get());
   } catch (const Error& error) {
-    fail("cannot load the graph of ", bundle.path().string(),
+    fail("cannot load the graph of ", bundle_.path().string(),
          "; if it is damaged, build it again. ", error.what());
   }
+  process_ = ::getpid();
 }
 
 void Session::run(const Call& call, std::span<const Output> outputs,
                   std::span<const PageMemory::Address> pages) {
+  abandon_if_forked();
+  if (!session_) open();
+
   // Inputs first, then outputs.
   std::vector<ort::OwnedValue> owned;
   std::vector<ort::Value*> values;

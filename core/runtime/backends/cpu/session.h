@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
 #include <span>
 #include <string>
@@ -22,13 +24,18 @@ class Session {
   Session(const Bundle& bundle, const std::string& graph, int threads);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
+  ~Session();
 
   const Description& description() const { return description_; }
   void run(const Call& call, std::span<const Output> outputs,
            std::span<const PageMemory::Address> pages = {});
 
  private:
+  void open();
+  void abandon_if_forked() noexcept;
+
   Bundle bundle_;
+  std::string graph_;
   Description description_;
   OperatorState state_;
   std::array<Operator, 3> operators_{cached_attention_operator(state_),
@@ -36,6 +43,7 @@ class Session {
   ort::OwnedOpDomain domain_;
   ort::OwnedMemoryInfo memory_;
   ort::OwnedSession session_;
+  pid_t process_ = 0;  // that opened `session_`
 };
 
 }  // namespace trtmc
