@@ -23,6 +23,7 @@ class Gpt2Config:
     scale_attn_weights: bool = True
     scale_attn_by_inverse_layer_idx: bool = False
     tie_word_embeddings: bool = True
+    is_causal: Literal[True] = True
     add_cross_attention: Literal[False] = False
 
 
@@ -57,7 +58,7 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
 def attention(
     x: Tensor, weights: Weights, config: Gpt2Config, step: DecoderStep, index: int
 ) -> Tensor:
-    scale = (x.width // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
+    scale = (x.width / config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
     if config.scale_attn_by_inverse_layer_idx:
         scale /= index + 1
     qkv = ops.linear(

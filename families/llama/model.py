@@ -1,6 +1,7 @@
 """Llama: pre-norm layers of grouped-query attention with RoPE and a gated MLP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from trtmc.bundle import BundleWriter
 from trtmc.checkpoint import Checkpoint, Size, Weights
@@ -24,7 +25,10 @@ class LlamaConfig(RopeConfig):
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
-    sliding_window: int | None = None
+    is_causal: Literal[True] = True
+    sliding_window: Size | None = field(
+        default=None, metadata={"aliases": ("attention_chunk_size",)}
+    )
 
     @property
     def head_width(self) -> int:
@@ -39,8 +43,9 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     if config.sliding_window and config.sliding_window < graph.sequence_length:
         # transformers applies it to a Llama's cache but not to its prompt: there is no one answer.
         raise Error(
-            f"config.json sets sliding_window to {config.sliding_window}, which llama does not "
-            f"have; build with --max-sequence-length {config.sliding_window} to stay within it"
+            f"config.json sets sliding_window or attention_chunk_size to {config.sliding_window}, "
+            "which llama does not have; "
+            f"build with --max-sequence-length {config.sliding_window} to stay within it"
         )
     rope = Rope.of(step, config, config.head_width)
 

@@ -107,6 +107,7 @@ def test_building_does_not_import_pytorch(model, output):
         ("max_sequence_length", 2**31),
         ("max_batch_size", True),
         ("max_batch_size", "4"),
+        ("max_batch_size", 2**16),
         ("sm", 9.0),
         ("random_weights", -1),
         ("task", ""),

@@ -11,6 +11,7 @@ QUANTIZATIONS = ("int8", "int4", "fp8", "nvfp4")
 TARGETS = ("auto", "require", "off")
 
 _LARGEST_COUNT = 2**31 - 1  # the runtime counts tokens and sequences in 32 bits
+_LARGEST_BATCH = 2**16 - 1  # a GPU launches at most this many programs along an axis
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,7 @@ class BuildOptions:
         _check_choice("--quantization", self.quantization, (*QUANTIZATIONS, None))
         _check_choice("--target", self.target, TARGETS)
         _check_integer("--max-sequence-length", self.max_sequence_length, 1, _LARGEST_COUNT)
-        _check_integer("--max-batch-size", self.max_batch_size, 1, _LARGEST_COUNT)
+        _check_integer("--max-batch-size", self.max_batch_size, 1, _LARGEST_BATCH)
         _check_integer("--sm", self.sm, 10, 999)
         _check_integer("--tensor-parallel-size", self.tensor_parallel_size, 1, _LARGEST_COUNT)
         _check_integer("--random-weights", self.random_weights, 0, 2**63 - 1)

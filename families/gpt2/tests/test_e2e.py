@@ -55,10 +55,18 @@ def test_tensor_names_without_a_prefix_match_transformers(tmp_path):
     check(tiny(tmp_path, GPT2Model), families.CPU)
 
 
-def test_cross_attention_fails_the_build_by_name(tmp_path):
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"add_cross_attention": True}, "add_cross_attention"),
+        ({"is_causal": False}, "is_causal"),
+        ({"n_head": 1000}, "1000 heads"),
+    ],
+)
+def test_what_is_not_implemented_fails_the_build_by_name(tmp_path, change, named):
     folder = tiny(tmp_path)
-    edit_json(folder / "config.json", add_cross_attention=True)
-    with pytest.raises(trtmc.Error, match="add_cross_attention"):
+    edit_json(folder / "config.json", **change)
+    with pytest.raises(trtmc.Error, match=named):
         trtmc.build(folder, tmp_path / "x.bundle")
 
 

@@ -100,6 +100,14 @@ def test_tied_checkpoint_that_stores_its_head_matches_transformers(tmp_path, sto
         ({"rope_parameters": {"rope_type": "linear"}}, "factor"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"sliding_window": 16}, "sliding_window"),
+        ({"attention_chunk_size": 16}, "attention_chunk_size"),
+        ({"is_causal": False}, "is_causal"),
+        ({"rope_parameters": {"rope_type": "linear", "factor": 0}}, "factor is 0"),
+        ({"rope_parameters": {"rope_type": "linear", "factor": "2"}}, "factor"),
+        ({"rope_parameters": {"rope_theta": -1}}, "rope_theta"),
+        ({"rope_parameters": YARN | {"rope_theta": 1}}, "rope_theta"),
+        ({"rope_parameters": LONGROPE | {"long_factor": 2}}, "long_factor"),
+        ({"rope_parameters": {"full_attention": YARN}}, "full_attention"),
         ({"hidden_act": "mish"}, "mish"),
         ({"attention_bias": True}, "q_proj.bias"),
         ({"num_hidden_layers": 3}, "model.layers.2"),
@@ -112,6 +120,11 @@ def test_what_is_unknown_or_missing_fails_the_build_by_name(tmp_path, change, na
     with pytest.raises(trtmc.Error, match=named):
         trtmc.build(folder, tmp_path / "x.bundle")
     assert not (tmp_path / "x.bundle").exists()
+
+
+def test_the_largest_limits_give_a_bundle_that_runs(tmp_path):
+    folder = tiny(tmp_path, max_position_embeddings=2**31 - 1)
+    check(folder, families.CPU | {"max_batch_size": 2**16 - 1})
 
 
 def test_a_limit_within_the_sliding_window_matches_transformers(tmp_path):

@@ -5,14 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trtmc.checkpoint.config import Size, parse_config
+from trtmc.checkpoint.config import Positive, Size, parse_config
 from trtmc.checkpoint.layout import refuse_quantized
 from trtmc.checkpoint.random import RandomTensors
 from trtmc.checkpoint.weights import StoredTensors, Weights
 from trtmc.files import read_config, read_json
 from trtmc.request import BuildRequest
 
-__all__ = ["Checkpoint", "Size", "Weights"]
+__all__ = ["Checkpoint", "Positive", "Size", "Weights"]
 
 Config = TypeVar("Config")
 

@@ -13,6 +13,8 @@ Config = TypeVar("Config")
 
 Size = Annotated[int, "positive"]
 """A count or a width."""
+Positive = Annotated[float, "positive"]
+"""A finite number above zero, such as a scale."""
 
 _SCALARS = {
     bool: "true or false",
@@ -76,6 +78,9 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
     elif kind == Size:
         if type(value) in (int, float) and 0 < value < 2**31 and value == int(value):
             return int(value)
+    elif kind == Positive:
+        if type(value) in (int, float) and 0 < value < 2**1000:
+            return float(value)
     elif origin is Literal:
         for option in arguments:
             if value == option and isinstance(value, bool) == isinstance(option, bool):
@@ -130,6 +135,8 @@ def _describe(kind: Any) -> str:
         return " or ".join(map(_describe, arguments))
     if kind == Size:
         return "a positive integer"
+    if kind == Positive:
+        return "a number above 0"
     if origin is Literal:
         return " or ".join(map(json.dumps, arguments))
     if get_origin(kind) is tuple and Ellipsis not in arguments:

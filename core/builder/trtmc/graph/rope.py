@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from trtmc.checkpoint import Size
+from trtmc.checkpoint import Positive, Size
+from trtmc.checkpoint.config import parse_config
 from trtmc.errors import Error
 from trtmc.graph import ops
 from trtmc.graph.graph import FLOAT32, Tensor
@@ -24,10 +25,10 @@ class RopeConfig:
 
     max_position_embeddings: Size = 2048
     original_max_position_embeddings: Size | None = None
-    partial_rotary_factor: float | None = None
+    partial_rotary_factor: Positive | None = None
     rope_parameters: dict[str, Any] | None = None
     rope_scaling: dict[str, Any] | None = None
-    rope_theta: float = 10000.0
+    rope_theta: Positive = 10000.0
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,33 @@ class Rope:
         return rotated.reshape(x.width)
 
 
+@dataclass(frozen=True)
+class _Parameters:
+    """The types of what `rope_scaling` or `rope_parameters` may hold."""
+
+    attention_factor: Positive = 1
+    beta_fast: Positive | Literal[0] = 0
+    beta_slow: Positive | Literal[0] = 0
+    factor: Positive = 1
+    high_freq_factor: Positive = 1
+    long_factor: tuple[Positive, ...] = ()
+    low_freq_factor: Positive = 1
+    mscale: Positive | Literal[0] = 0
+    mscale_all_dim: Positive | Literal[0] = 0
+    original_max_position_embeddings: Size = 1
+    partial_rotary_factor: Positive = 1
+    rope_theta: Positive = 1
+    short_factor: tuple[Positive, ...] = ()
+    truncate: bool = True
+
+
 class _Scaling:
     def __init__(self, config: RopeConfig, width: int) -> None:
         given = config.rope_scaling or config.rope_parameters or {}
         self.values = {key: value for key, value in given.items() if value is not None}
+        parse_config(_Parameters, self.values, "the RoPE settings of config.json")
+        if nested := [key for key, value in self.values.items() if isinstance(value, dict)]:
+            raise Error(f"RoPE settings for each kind of layer ({nested[0]}) are not supported")
         self.kind = self.values.get("rope_type", self.values.get("type", "default"))
         self.width = width
         self.theta = float(self.values.get("rope_theta", config.rope_theta))
@@ -77,7 +101,12 @@ class _Scaling:
             raise Error(f"RoPE type {self.kind!r} is not supported; these are: {', '.join(_KINDS)}")
         if self.share != 1 and self.kind != "proportional":
             raise Error(f"partial_rotary_factor {self.share} is not supported; expected 1")
-        if width % 2:
+        if self.kind in ("yarn", "longrope") and min(self.theta, self.trained_length) <= 1:
+            raise Error(
+                f"RoPE type {self.kind!r} needs rope_theta and original_max_position_embeddings "
+                f"above 1, and config.json gives {self.theta} and {self.trained_length}"
+            )
+        if width % 2 or not width:
             raise Error(f"RoPE needs an even head size, and config.json gives {width}")
 
     def need(self, key: str) -> Any:

@@ -68,7 +68,8 @@ def _attention(
 ) -> Tensor:
     key_width = q.width // heads
     kv_heads = k.width // max(key_width, 1)
-    if q.width % heads or k.width % key_width or heads % kv_heads or v.width % kv_heads:
+    uneven = not key_width or q.width % heads or k.width % key_width
+    if uneven or not kv_heads or heads % kv_heads or v.width % kv_heads:
         raise Error(
             f"attention with {heads} heads cannot divide queries of {q.width}, keys of {k.width} "
             f"and values of {v.width} evenly; check the head counts in config.json"
