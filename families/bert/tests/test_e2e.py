@@ -133,15 +133,55 @@ def test_lower_casing_and_length_setting_match_sentence_transformers(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        (
+            "sentence_bert_config.json",
+            {"max_seq_length": 40, "tokenizer_args": {"model_max_length": 9}},
+        ),
+        ("sentence_distilbert_config.json", {"max_seq_length": 9}),
+    ],
+)
+def test_other_spellings_of_the_length_match_sentence_transformers(tmp_path, file, settings):
+    folder = sentence_model(tmp_path, modules.Pooling(48))
+    (folder / "sentence_bert_config.json").unlink()
+    (folder / file).write_text(json.dumps(settings))
+    with pytest.warns(UserWarning):
+        check_embeddings(folder, tmp_path, families.CPU)
+
+
+def test_a_transformer_in_a_folder_of_its_own_fails_the_build(tmp_path):
+    folder = sentence_model(tmp_path, modules.Pooling(48))
+    listed = json.loads((folder / "modules.json").read_text())
+    listed[0]["path"] = "0_Transformer"
+    (folder / "modules.json").write_text(json.dumps(listed))
+    with pytest.raises(trtmc.Error, match="0_Transformer"):
+        trtmc.build(folder, tmp_path / "x.bundle")
+
+
+@pytest.mark.parametrize(
     ("file", "change", "named"),
     [
         ("config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
         ("config.json", {"is_decoder": True}, "is_decoder"),
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
+        ("2_Dense/config.json", {"activation_function": 1}, "activation_function"),
+        ("2_Dense/config.json", {"out_features": "8"}, "out_features"),
+        ("3_Normalize/config.json", {"module_input_name": "token_embeddings"}, "module_input_name"),
+        ("sentence_bert_config.json", {"config_args": {"hidden_act": "relu"}}, "hidden_act"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {}}}, "processing_kwargs"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "fill-mask"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "message"),
+        ("sentence_bert_config.json", {"max_seq_length": -1}, "max_seq_length"),
+        ("config_sentence_transformers.json", {"prompts": [1]}, "prompts"),
+        ("config_sentence_transformers.json", {"default_prompt_name": "title"}, "title"),
+        ("config_sentence_transformers.json", {"truncate_dim": "8"}, "truncate_dim"),
     ],
 )
 def test_what_is_not_implemented_fails_the_build_by_name(tmp_path, file, change, named):
-    folder = sentence_model(tmp_path, modules.Pooling(48))
+    folder = sentence_model(
+        tmp_path, modules.Pooling(48), modules.Dense(48, 8), modules.Normalize()
+    )
     edit_json(folder / file, **change)
     with pytest.raises(trtmc.Error, match=named):
         trtmc.build(folder, tmp_path / "x.bundle")

@@ -1,16 +1,18 @@
 """Finishes a text encoder: its outputs, and the sentence-transformers modules after it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from trtmc.bundle import BundleWriter
-from trtmc.checkpoint import Checkpoint
+from trtmc.checkpoint import Checkpoint, Size
+from trtmc.checkpoint.config import parse_config
 from trtmc.checkpoint.layout import has_tokenizer
 from trtmc.errors import Error
 from trtmc.graph import EncoderStep, Tensor, ops
 from trtmc.graph.graph import FLOAT32
 from trtmc.graph.steps import PoolingMode
+from trtmc.text.sentence_settings import read_file, read_settings
 from trtmc.text.tokenizer import load_tokenizer
 
 # The old spelling has a flag for each mode; their vectors are joined in this order.
@@ -32,6 +34,20 @@ _TORCH_ACTIVATIONS = {
 }
 
 
+@dataclass(frozen=True)
+class _Module:
+    module_input_name: Literal["sentence_embedding"] | None = None
+    module_output_name: Literal["sentence_embedding"] | None = None
+
+
+@dataclass(frozen=True)
+class _Dense(_Module):
+    out_features: Size | None = None
+    bias: bool = True
+    activation_function: str = "torch.nn.Tanh"
+    use_residual: bool = False
+
+
 def add_text_encoder(
     writer: BundleWriter,
     checkpoint: Checkpoint,
@@ -42,27 +58,20 @@ def add_text_encoder(
 ) -> None:
     """Write everything that `make_text_encoder` needs, given the last layer's output."""
     graph = hidden.graph
-    model = _object(checkpoint, "config_sentence_transformers.json")
-    transformer = _object(checkpoint, "sentence_bert_config.json")
-    prompt = (model.get("prompts") or {}).get(model.get("default_prompt_name")) or ""
-
-    vectors = _run_modules(checkpoint, step, hidden, prompt)
-    if 0 < (kept := model.get("truncate_dim") or 0) < vectors.width:
+    sentence = read_settings(checkpoint)
+    vectors = _run_modules(checkpoint, step, hidden, sentence.prompt)
+    if (kept := sentence.truncate_dim) and kept < vectors.width:
         vectors = ops.split(vectors, [kept, vectors.width - kept])[0]
     graph.output("hidden_states", hidden)
     graph.output("embeddings", vectors)
 
-    length = (
-        transformer.get("max_seq_length")
-        or _object(checkpoint, "tokenizer_config.json").get("model_max_length")
-        or graph.sequence_length
-    )
-    embedding = {"max_length": int(min(length, graph.sequence_length)), "prompt": prompt}
+    length = min(sentence.max_length or graph.sequence_length, graph.sequence_length)
+    embedding = {"max_length": int(length), "prompt": sentence.prompt}
     if has_tokenizer(checkpoint.folder):
         passed = load_tokenizer(checkpoint.folder).model_input_names
         token_types = token_types if "token_type_ids" in passed else 0  # 0 makes every type 0
     settings = {"vocabulary": vocabulary, "token_types": token_types, "embedding": embedding}
-    writer.add_tokenizer(checkpoint, lowercase=bool(transformer.get("do_lower_case")))
+    writer.add_tokenizer(checkpoint, lowercase=sentence.lowercase)
     writer.add_json("encoder", settings)
     writer.add_engine(graph)
 
@@ -77,12 +86,17 @@ def _run_modules(checkpoint: Checkpoint, step: EncoderStep, hidden: Tensor, prom
             f"modules.json lists {', '.join(kinds)}; "
             "expected Transformer, Pooling, and then only Dense and Normalize"
         )
-    pooling = _object(checkpoint, f"{modules[1][1]}/config.json", required=True)
+    if modules[0][1] != ".":
+        raise Error(
+            f"modules.json keeps the Transformer in {modules[0][1]}; move its files up beside "
+            'modules.json, and set its path to ""'
+        )
+    pooling = _module_config(checkpoint, modules[1][1])
     if prompt and not pooling.get("include_prompt", True):
         raise Error("pooling with include_prompt false and a default prompt is not supported")
     x = ops.concatenate([step.pool(hidden, mode) for mode in _modes(pooling)]).cast(FLOAT32)
     for kind, path in modules[2:]:
-        x = _dense(x, checkpoint, path) if kind == "Dense" else ops.unit_length(x)
+        x = _after_pooling(x, checkpoint, kind, path)
     return x
 
 
@@ -90,7 +104,7 @@ def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
     """The class and the folder of each."""
     try:
         listed = [
-            (module["type"], PurePosixPath(module["path"]))
+            (str(module["type"]), PurePosixPath(module["path"]))
             for module in checkpoint.json("modules.json") or []
         ]
     except (KeyError, TypeError):
@@ -114,29 +128,28 @@ def _modes(config: dict[str, Any]) -> list[PoolingMode]:
     return modes
 
 
-def _dense(x: Tensor, checkpoint: Checkpoint, path: str) -> Tensor:
-    config = _object(checkpoint, f"{path}/config.json", required=True)
-    function = config.get("activation_function", "torch.nn.Tanh")
+def _after_pooling(x: Tensor, checkpoint: Checkpoint, kind: str, path: str) -> Tensor:
+    if kind == "Normalize":
+        read_file(checkpoint, _Module, f"{path}/config.json")
+        return ops.unit_length(x)
+    config = parse_config(_Dense, _module_config(checkpoint, path), f"{path}/config.json")
+    function = config.activation_function
     activation = _TORCH_ACTIVATIONS.get(function.rpartition(".")[2])
     if activation is None or not function.startswith("torch."):
         raise Error(f"the activation {function} of {path} is not supported")
-    for key in ("module_input_name", "module_output_name"):
-        if config.get(key) not in (None, "sentence_embedding"):
-            raise Error(f"{path} has {key} {config[key]!r}; expected 'sentence_embedding'")
 
     stored = Checkpoint(replace(checkpoint.request, model_dir=checkpoint.folder / path)).weights
-    width = config.get("out_features", x.width)
-    y = ops.linear(x, stored / "linear", width, bias=config.get("bias", True), scope=path)
+    width = config.out_features or x.width
+    y = ops.linear(x, stored / "linear", width, bias=config.bias, scope=path)
     y = ops.activation(y, activation)
-    if config.get("use_residual"):
+    if config.use_residual:
         y += x if width == x.width else ops.linear(x, stored / "residual", width, scope=path)
     return y
 
 
-def _object(checkpoint: Checkpoint, name: str, required: bool = False) -> dict[str, Any]:
+def _module_config(checkpoint: Checkpoint, path: str) -> dict[str, Any]:
+    name = f"{path}/config.json"
     value = checkpoint.json(name)
-    if value is None and not required:
-        return {}
     if not isinstance(value, dict):
         raise Error(f"{checkpoint.folder / name} is missing or is not a JSON object")
     return value
