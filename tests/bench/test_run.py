@@ -2,13 +2,16 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 from transformers import BertConfig, BertModel, LlamaConfig, LlamaForCausalLM
 
 import trtmc
 from support.checkpoints import EOS, VOCABULARY, byte_tokenizer, save_tiny
+from trtmc_bench.decode import Decode
 from trtmc_bench.main import main
+from trtmc_bench.workload import Shape
 
 SIZES = {
     "vocab_size": VOCABULARY,
@@ -64,3 +67,11 @@ def test_a_bundle_with_other_answers_fails_the_run(bench, tmp_path):
     assert (code, "--reference" in output.err) == (2, True)
     code, output = bench(bundle, "--reference", tmp_path / "1")
     assert (code, "differs" in output.err) == (1, True)
+
+
+def test_a_batch_that_runs_in_waves_is_charged_for_all_of_them():
+    waves = [
+        SimpleNamespace(token_ids=[1] * 6, prefill_ms=begun, decode_ms=10.0) for begun in (2, 12)
+    ]
+    model = SimpleNamespace(generate_batch=lambda *_, **__: waves)
+    assert Decode(model, LlamaForCausalLM(DECODER), Shape(2, 5, 6)).ours() == 20 / 5

@@ -39,7 +39,10 @@ class Decode:
         self._tokens = [list(result.token_ids) for result in results]
         if any(len(tokens) != count for tokens in self._tokens):
             raise trtmc.UsageError(f"the model stopped before {count} tokens; ask for fewer")
-        return max(result.decode_ms for result in results) / (count - 1)
+        # A batch that is more than one step holds runs in waves, all of which count.
+        first = min(result.prefill_ms for result in results)
+        last = max(result.prefill_ms + result.decode_ms for result in results)
+        return (last - first) / (count - 1)
 
     def peer(self, name: str) -> Timer:
         """A bare loop that never waits for the device, which is faster than `generate`."""
