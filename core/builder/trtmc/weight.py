@@ -46,7 +46,8 @@ class Weight:
 
     def transposed(self) -> Weight:
         """Swap a matrix's axes. Each block that is written reads the whole matrix."""
-        return Weight(self.name, self.shape[::-1], lambda start, stop: self.read().T[start:stop])
+        name = f"{self.name}.T"  # a graph takes weights of one name to be the same
+        return Weight(name, self.shape[::-1], lambda start, stop: self.read().T[start:stop])
 
     def read(self) -> Array:
         return self.rows(0, self.shape[0] if self.shape else 1).reshape(self.shape)

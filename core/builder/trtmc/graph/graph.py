@@ -28,6 +28,7 @@ PRECISIONS: Mapping[str, DType] = {
     "fp16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
+_LONGEST_SEQUENCE = 2**30  # the runtime adds lengths in 32 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,13 @@ class Node:
     attributes: Mapping[str, Any]
     split: Split | None = None
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is `x @ weight.T`, with a stored weight and at most a stored vector added."""
+        stored = all(tensor.weight for tensor in self.inputs[1:])
+        vector = all(bias.shape == self.outputs[0].shape[1:] for bias in self.inputs[2:])
+        return self.op == "Gemm" and self.attributes == {"transB": 1} and stored and vector
+
 
 class Graph:
     """Nodes in the order they run. Activations are packed rows: `[tokens, width]`."""
@@ -128,7 +136,7 @@ class Graph:
                 f"--max-sequence-length is {asked} and the model takes at most {model_limit} "
                 "tokens; lower it or leave it out"
             )
-        self.sequence_length = asked or model_limit
+        self.sequence_length = min(asked or model_limit, _LONGEST_SEQUENCE)
 
     def input(self, name: str, shape: Shape, dtype: DType = INT32) -> Tensor:
         return self._inputs.setdefault(name, Tensor(self, name, shape, dtype))

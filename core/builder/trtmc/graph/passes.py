@@ -12,8 +12,7 @@ def merge_linears(graph: Graph) -> None:
 
     def mergeable(node: Node) -> bool:
         # A weight with another reader, such as a tied table, would be stored twice.
-        own = all(tensor.weight and len(consumers[tensor]) == 1 for tensor in node.inputs[1:])
-        return node.op == "Gemm" and own
+        return node.is_linear and all(len(consumers[tensor]) == 1 for tensor in node.inputs[1:])
 
     nodes: list[Node] = []
     merged: set[Node] = set()

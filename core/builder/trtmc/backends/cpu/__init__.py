@@ -41,5 +41,4 @@ def compile_graph(graph: Graph, writer: BundleWriter) -> None:
 
 def _streamed(node: Node) -> Node:
     """A decoder mostly multiplies a few rows, which our operator does at the speed of memory."""
-    plain = node.op == "Gemm" and node.attributes == {"transB": 1}
-    return replace(node, op="trtmc.Linear", attributes={}) if plain else node
+    return replace(node, op="trtmc.Linear", attributes={}) if node.is_linear else node

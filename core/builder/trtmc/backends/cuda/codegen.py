@@ -4,7 +4,9 @@ Every such function is `generated(a, b, row, column, rows, operands)`. `row` is 
 is [1, n]; `a` and `b` are a product's results, `rows` counts the rows, and `operands` are pointers.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from trtmc.backends.cuda.plan import Plan, Source, View
 from trtmc.graph import Node, Tensor
@@ -30,6 +32,14 @@ NORMS = {
     "LpNormalization": "unit_length({0}, mask)",
     "RMSNormalization": "scale_by_rms({0}, mask, {width}, {epsilon}) * {1}",
 }
+DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "Gelu": {"approximate": "none"},
+    "Gemm": {"transB": 0},
+    "LayerNormalization": {"epsilon": 1e-5},
+    "RMSNormalization": {"epsilon": 1e-5},
+    "Split": {"axis": 0},
+}
+"""What ONNX takes an attribute to be when a node leaves it out."""
 
 
 class Function:
@@ -52,11 +62,15 @@ class Function:
             if node.op == "Gather":
                 self._values[result] = self._gather(*node.inputs)
                 continue
-            code = (ELEMENTWISE | NORMS)[node.op].format(
+            template = (ELEMENTWISE | NORMS)[node.op]
+            if node.op == "Div" and result.dtype.kind == "i":
+                template = "{0} // {1}"  # Triton rounds towards zero, as ONNX does
+            code = template.format(
                 *map(self.value, node.inputs),
+                "0.0",  # a norm's bias is optional
                 kind=_kind(result),
                 width=result.width,
-                **node.attributes,
+                **{**DEFAULTS.get(node.op, {}), **node.attributes},
             )
             self._values[result] = self._assign(code)
 
@@ -64,17 +78,18 @@ class Function:
         if tensor not in self._values:
             if tensor.weight and not tensor.shape:
                 number = tensor.weight.read().astype(tensor.dtype).item()
-                code = f"tl.full((1, 1), {number!r}, {_kind(tensor)})"
+                literal = repr(number) if math.isfinite(number) else f'float("{number}")'
+                code = f"tl.full((1, 1), {literal}, {_kind(tensor)})"
             elif tensor.weight:
-                code = self._vector(self._plan.view(tensor), tensor.width)
+                code = self._vector(self._plan.view(tensor), tensor.width, _kind(tensor))
             else:
-                address, mask = self._address(self._plan.view(tensor), tensor.width)
+                address, mask = self._address(self._plan.view(tensor), tensor)
                 code = f"tl.load({address}, {mask}, other=0).to({_kind(tensor)})"
             self._values[tensor] = self._assign(code)
         return self._values[tensor]
 
     def store(self, tensor: Tensor, destination: View | None = None) -> None:
-        address, mask = self._address(destination or self._plan.view(tensor), tensor.width)
+        address, mask = self._address(destination or self._plan.view(tensor), tensor)
         self._lines.append(f"tl.store({address}, {self.value(tensor)}, {mask})")
 
     def give_back(self, tensor: Tensor) -> None:
@@ -87,20 +102,28 @@ class Function:
 
     def _gather(self, table: Tensor, indices: Tensor) -> str:
         view, index = self._plan.view(table), self.value(indices)
-        address = f"{self._pointer(view)} + {index}.to(tl.int64) * {view.stride}"
+        if isinstance(table.rows, int):
+            index = self._assign(f"tl.where({index} < 0, {index} + {table.rows}, {index})")
+        # Each value of a stored vector is a row here.
+        stride, width = (
+            (1, 1) if table.weight and len(table.shape) == 1 else (view.stride, table.width)
+        )
+        address = f"{self._pointer(view)} + {index}.to(tl.int64) * {stride}"
         inside = f"({index} >= 0) & ({index} < {self._plan.most(table.rows)})"
-        if table.width > 1:
+        if width > 1:
             address, inside = f"{address} + column", f"mask & {inside}"
         return self._assign(f"tl.load({address}, {inside}, other=0).to({_kind(table)})")
 
-    def _vector(self, view: View, width: int | None = None) -> str:
+    def _vector(self, view: View, width: int | None = None, kind: str = "tl.float32") -> str:
         column = "column" if (width or self.width) > 1 else "tl.zeros((1, 1), tl.int32)"
         load = f"tl.load({self._pointer(view)} + {column}, {column} < {self.width}, other=0)"
-        return f"{load}.to(tl.float32)"
+        return f"{load}.to({kind})"
 
-    def _address(self, view: View, width: int) -> tuple[str, str]:
-        address = f"{self._pointer(view)} + row * {view.stride}"
-        return (f"{address} + column", "mask") if width == self.width else (address, "row < rows")
+    def _address(self, view: View, tensor: Tensor) -> tuple[str, str]:
+        stride = 0 if tensor.rows == 1 else view.stride  # a single row serves every row
+        address = f"{self._pointer(view)} + row * {stride}"
+        whole = tensor.width == self.width
+        return (f"{address} + column", "mask") if whole else (address, "row < rows")
 
     def _pointer(self, view: View) -> str:
         self._operands.append(view)

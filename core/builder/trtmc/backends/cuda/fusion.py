@@ -1,10 +1,9 @@
 """Gathers a graph's nodes into groups that each become one kernel."""
 
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
 
 from trtmc.backends.cuda.codegen import ELEMENTWISE, NORMS
-from trtmc.errors import Error
+from trtmc.backends.cuda.forms import check_form
 from trtmc.graph import Graph, Node, Tensor
 
 
@@ -40,12 +39,10 @@ class Group:
         return max(tensor.width for tensor in self.tensors())
 
 
-def unsupported(node: Node, why: str = "") -> NoReturn:
-    raise Error(f"the cuda backend has no operator {node.op}{why}, which node {node.name} needs")
-
-
 def fuse(graph: Graph) -> list[Group]:
     """The groups in an order in which they can run."""
+    for node in graph.nodes:
+        check_form(node)
     nodes = _absorb_rotations(_without_reshapes(graph.nodes))
     readers: dict[Tensor, list[Node]] = {}
     for node in nodes:
@@ -95,9 +92,12 @@ def _join(
 
 def _accepts(group: Group, node: Node) -> bool:
     result = node.outputs[0]
+    if group.rows != result.rows:
+        return False
     if group.anchor:  # a tile of a product holds only part of each row
         return bool(group.products) and node.op not in NORMS and result.width == group.width
-    return group.rows == result.rows and group.width in (1, result.width)
+    can_widen = group.width == 1 and not any(inner.op in NORMS for inner in group.nodes)
+    return can_widen or group.width == result.width
 
 
 def _products(gemm: Node, readers: dict[Tensor, list[Node]]) -> tuple[Tensor, ...]:
@@ -113,20 +113,11 @@ def _without_reshapes(nodes: list[Node]) -> list[Node]:
     kept = []
     for node in nodes:
         result = node.outputs[0]
-        if node.op in NORMS and result.shape[-1] != result.width:
-            unsupported(node, " over part of a row")
-        if node.op in ELEMENTWISE and not all(_lines_up(t, result) for t in node.inputs):
-            unsupported(node, " that broadcasts within a row")
         if node.op == "Reshape":
             same[result] = same.get(node.inputs[0], node.inputs[0])
         else:
             kept.append(replace(node, inputs=tuple(same.get(t, t) for t in node.inputs)))
     return kept
-
-
-def _lines_up(operand: Tensor, result: Tensor) -> bool:
-    by_row = len(operand.shape) < 2 if operand.weight else len(operand.shape) == len(result.shape)
-    return by_row and operand.width in (1, result.width)
 
 
 def _absorb_rotations(nodes: list[Node]) -> list[Node]:

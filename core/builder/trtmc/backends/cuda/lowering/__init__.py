@@ -1,6 +1,7 @@
 """Turns fused groups into launches."""
 
-from trtmc.backends.cuda.fusion import Group, fuse, unsupported
+from trtmc.backends.cuda.forms import unsupported
+from trtmc.backends.cuda.fusion import Group, fuse
 from trtmc.backends.cuda.lowering import attention, linear, rows, sampling
 from trtmc.backends.cuda.plan import Buffer, Plan, View
 from trtmc.backends.description import Limits, is_decoder

@@ -7,6 +7,7 @@ import numpy as np
 
 from trtmc.backends.cuda import tiles
 from trtmc.backends.cuda.kernels import attention as kernels
+from trtmc.backends.cuda.lowering.rows import dense_view
 from trtmc.backends.cuda.plan import Buffer, Expr, Plan, View, allocate
 from trtmc.backends.description import caches
 from trtmc.graph import Graph, Node
@@ -34,7 +35,7 @@ class CachedAttention:
     def lower(self, node: Node) -> None:
         plan, given = self._plan, _arguments(self._plan, node)
         heads, kv_heads = given["HEADS"], given["KV_HEADS"]
-        rotation = [plan.view(tensor) for tensor in node.inputs[4:]]
+        rotation = [dense_view(plan, node.name, tensor) for tensor in node.inputs[4:]]
         cos, sin = rotation or [given["q"]] * 2
         given |= {"cos": cos, "sin": sin, "ROTARY": bool(rotation), "pages": _PAGES}
         given["offset"] = Expr(self._offsets[node.attributes["cache"]])

@@ -5,7 +5,7 @@ from typing import Any
 
 from trtmc.backends.cuda import tiles
 from trtmc.backends.cuda.codegen import Function
-from trtmc.backends.cuda.fusion import Group, unsupported
+from trtmc.backends.cuda.fusion import Group
 from trtmc.backends.cuda.kernels.linear import matmul, matvec
 from trtmc.backends.cuda.plan import Expr, Plan
 from trtmc.graph import Graph
@@ -27,8 +27,6 @@ def prologues(groups: list[Group], graph: Graph) -> dict[Group, Group]:
 def lower_linear(plan: Plan, group: Group, prologue: Group | None) -> None:
     node = group.anchor
     assert node
-    if node.attributes != {"transB": 1}:
-        unsupported(node, f" with {dict(node.attributes)}")
     x, weight, *bias = node.inputs
     problem = tiles.Product(group.width, x.width, len(group.products), x.dtype.itemsize)
     rows = Expr(x.rows)
@@ -49,7 +47,12 @@ def lower_linear(plan: Plan, group: Group, prologue: Group | None) -> None:
     }
 
     def launch(kernel: Any, tile: tiles.Tile, grid: tuple[Expr | int, ...], **more: Any) -> None:
-        sizes = {"warps": tile.warps, "stages": tile.stages, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
+        sizes: dict[str, Any] = {
+            "warps": tile.warps,
+            "stages": tile.stages,
+            "BLOCK_N": tile.n,
+            "BLOCK_K": tile.k,
+        }
         plan.launch(node.name, kernel, grid, **sizes | shared | more)
 
     before = Function(plan, x.width)

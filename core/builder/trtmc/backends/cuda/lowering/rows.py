@@ -4,8 +4,8 @@ from trtmc.backends.cuda.codegen import NORMS, Function
 from trtmc.backends.cuda.fusion import Group
 from trtmc.backends.cuda.kernels.elementwise import rowwise
 from trtmc.backends.cuda.kernels.pool import pool
-from trtmc.backends.cuda.plan import ALWAYS, Expr, Plan, power_of_two
-from trtmc.graph import Node
+from trtmc.backends.cuda.plan import ALWAYS, Expr, Plan, View, allocate, power_of_two
+from trtmc.graph import Node, Tensor
 
 _TILE = 1024
 
@@ -31,10 +31,23 @@ def lower_split(plan: Plan, node: Node) -> None:
 def lower_concat(plan: Plan, node: Node) -> None:
     view = plan.view(node.outputs[0])
     for part in node.inputs:
-        function = Function(plan, part.width)
-        function.store(part, view)
-        _launch(plan, node.name, function, Expr(part.rows), False, ALWAYS)
+        _copy(plan, node.name, part, view)
         view = view.shifted(part.width)
+
+
+def dense_view(plan: Plan, name: str, tensor: Tensor) -> View:
+    """For a kernel that takes no stride: a part of a Split is copied out first."""
+    if plan.view(tensor).stride != tensor.width:
+        view = allocate(tensor.name, (plan.most(tensor.rows), tensor.width), tensor.dtype)
+        _copy(plan, name, tensor, view)
+        plan.views[tensor] = view
+    return plan.view(tensor)
+
+
+def _copy(plan: Plan, name: str, tensor: Tensor, destination: View) -> None:
+    function = Function(plan, tensor.width)
+    function.store(tensor, destination)
+    _launch(plan, name, function, Expr(tensor.rows), False, ALWAYS)
 
 
 def lower_pool(plan: Plan, node: Node) -> None:
