@@ -9,11 +9,6 @@ from trtmc.errors import Error
 
 Config = TypeVar("Config")
 
-# The first that is not empty holds the Transformer module's settings.
-_TRANSFORMER_FILES = tuple(
-    f"sentence_{name}_config.json"
-    for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-)
 # These say how to load a model, and not what it computes.
 _HARMLESS = frozenset(
     {"add_pooling_layer", "attn_implementation", "dtype", "torch_dtype", "trust_remote_code"}
@@ -73,7 +68,10 @@ def read_settings(checkpoint: Checkpoint) -> SentenceSettings:
             f"expected one of {', '.join(prompts)}"
         )
 
-    file = next(filter(checkpoint.json, _TRANSFORMER_FILES), _TRANSFORMER_FILES[0])
+    # Early versions named the Transformer module's file after its architecture.
+    older = sorted(path.name for path in checkpoint.folder.glob("sentence_*_config.json"))
+    usual = "sentence_bert_config.json"
+    file = next(filter(checkpoint.json, [usual, *older]), usual)
     transformer = read_file(checkpoint, _Transformer, file)
     _refuse_overrides(transformer, file)
     length = (
