@@ -8,9 +8,9 @@ import pytest
 import trtmc
 from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
 from trtmc import _runtime
-from trtmc.backends.cuda.gpus import gpu_of
 from trtmc.backends.cuda.lowering import lower
 from trtmc.backends.description import Limits
+from trtmc.backends.gpus import gpu_of
 from trtmc.graph import DecoderStep, EncoderStep, Graph, Rope, RopeConfig, ops
 from trtmc.graph.graph import FLOAT32, INT32
 from trtmc.request import BuildRequest
@@ -155,7 +155,7 @@ def test_cuda_matches_numpy(tmp_path, case):
 def lower_for_cuda(describe):
     graph = Graph("graph", BuildRequest(Path(), (), "cuda", "fp32", sm=90))
     describe(graph, SeededWeights())
-    return lower(graph, Limits.of(graph, 8, 1), gpu_of(90))
+    return lower(graph, Limits.of(graph, 8, 1), gpu_of(90, "cuda"))
 
 
 @pytest.mark.parametrize("case", REFUSED_ON_CUDA)
