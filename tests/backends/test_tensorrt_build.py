@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 
@@ -16,6 +17,7 @@ from trtmc.backends.gpus import gpu_of
 from trtmc.backends.tensorrt import engine
 from trtmc.backends.tensorrt.product import Product
 from trtmc.graph import DecoderStep, EncoderStep, ops
+from trtmc.graph.steps import PoolingMode
 
 RTX = {"backend": "tensorrt-rtx", "sm": 89}
 
@@ -154,6 +156,20 @@ def test_keys_and_values_of_different_widths_build(tmp_path, rtx, key, value):
 
     shapes = [tensor["shape"] for tensor in stored(build(tmp_path, describe), ".network")["inputs"]]
     assert shapes[-2:] == [[-1, 1, 128, 40]] * 2
+
+
+def test_an_encoder_with_every_pooling_builds_for_short_and_long_batches(tmp_path, rtx):
+    def describe(graph, weights):
+        step = EncoderStep(graph, 512)
+        x = ops.embedding(step.tokens, weights / "table", 8, 32)
+        x = step.attention(*(ops.linear(x, weights / name, 32) for name in "qkv"), 1)
+        pooled = ops.concatenate([step.pool(x, mode) for mode in get_args(PoolingMode)])
+        graph.output("vectors", ops.unit_length(pooled))
+
+    network = stored(build(tmp_path, describe), ".network")
+    assert network["outputs"] == [{"name": "vectors", "dtype": "float32", "shape": [-1, 6 * 32]}]
+    largest = {profile["name"]: profile["shapes"]["tokens"][2] for profile in network["profiles"]}
+    assert largest == {"short": [64, 128], "long": [16, 512]}
 
 
 def test_a_parser_error_names_the_node(tmp_path, rtx):

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -60,7 +61,8 @@ def load(model, tmp_path, target):
     path = tmp_path / "model.bundle"
     if target["backend"] != tensorrt.STAND_IN:
         return trtmc.load(trtmc.build(model, path, **target))
-    with tensorrt.for_stand_in() as options:
+    shorter = mock.patch("trtmc.backends.tensorrt.profiles._DEFAULT_LENGTH", 1024)  # for speed
+    with shorter, tensorrt.for_stand_in() as options:
         return trtmc.load(trtmc.build(model, path, **target | options))
 
 

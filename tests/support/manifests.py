@@ -32,7 +32,8 @@ def pytest_configure(config):
 
 
 def _is_nightly(item):
-    return any(mark.kwargs["lane"] == "nightly" for mark in item.iter_markers("manifest"))
+    slow = "tensorrt-stand-in" in item.name  # it reads a whole linear cache at each step
+    return any(slow or mark.kwargs["lane"] == "nightly" for mark in item.iter_markers("manifest"))
 
 
 def pytest_collection_modifyitems(config, items):
