@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -141,3 +142,21 @@ def test_an_unwritable_cache_and_a_bad_option_are_explained(model, tmp_path):
         cached_bundle(model)
     with pytest.raises(UsageError, match="--precision"):
         cached_bundle(model, precision="fp64")
+
+
+def test_installing_another_tensorrt_builds_its_bundles_again(model, tmp_path, monkeypatch):
+    built = []
+
+    def write_bundle(model, path, options, notice, write=cache.builder.write_bundle):
+        built.append(options.backend)
+        write(model, path, type(options)())
+
+    monkeypatch.setattr(cache.builder, "write_bundle", write_bundle)
+    monkeypatch.delitem(sys.modules, "tensorrt", raising=False)
+    for version in ("10.15", "10.16"):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "tensorrt.py").write_text(f"__version__ = {version!r}")
+        monkeypatch.syspath_prepend(tmp_path / version)
+        for backend in ("tensorrt", "cpu") * 2:
+            cached_bundle(model, backend=backend)
+    assert built == ["tensorrt", "cpu", "tensorrt"]

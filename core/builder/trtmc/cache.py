@@ -35,7 +35,9 @@ def cached_bundle(model: str | os.PathLike[str], **build_options: Any) -> Path:
     label = re.sub(r"[^\w.-]", "_", Path(name).name, flags=re.ASCII)[:64]
     bundle = cache_folder() / "bundles" / f"{label}-{key}.bundle"
     stamp_file = bundle.with_suffix(".stamp")
-    stamp = _digest([_builder_code(), _checkpoint_files(folder) if folder else None])
+    stamp = _digest(
+        [_builder_code(), *_tensorrt(options), _checkpoint_files(folder) if folder else None]
+    )
 
     def is_current() -> bool:
         try:
@@ -76,6 +78,12 @@ def _builder_code() -> str:
             if path.relative_to(folder).parts[0] not in ("families", "tests") and path.is_file():
                 digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def _tensorrt(options: BuildOptions) -> list[int]:
+    """An engine runs only on the version that built it, so installing another builds it again."""
+    spec = options.backend.startswith("tensorrt") and find_spec(options.backend.replace("-", "_"))
+    return [Path(spec.origin).stat().st_ctime_ns] if spec and spec.origin else []
 
 
 def _checkpoint_files(folder: Path) -> list[tuple[str, int, int, int]]:
