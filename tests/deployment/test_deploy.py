@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import struct
+import subprocess
 from importlib import metadata
 from pathlib import Path
 
@@ -135,6 +136,34 @@ def test_a_gpu_bundle_gets_its_own_backend_and_asks_for_the_driver(chat, tmp_pat
     assert [name for name in made.files if "backend" in name] == ["lib/libtrtmc_backend_cuda.so"]
     assert not [name for name in made.files if "onnxruntime" in name]
     assert made.requires[-1] == "an NVIDIA GPU of SM 90, and its driver"
+
+
+def test_a_tensorrt_bundle_asks_for_the_version_that_built_it(chat, tmp_path, monkeypatch):
+    bundle = trtmc.build(chat.folder, tmp_path / "x.bundle", backend="tensorrt-rtx", sm=120)
+    # The backend is compiled only where TensorRT's headers are, so another library takes its name.
+    libraries = shutil.copytree(trtmc.cmake_folder().parents[1], tmp_path / "lib")
+    (libraries / "libtrtmc_backend_cuda.so").replace(libraries / "libtrtmc_backend_tensorrt-rtx.so")
+    monkeypatch.setattr("trtmc._runtime.library_folder", lambda: libraries)
+    *_, gpu, library = trtmc.deploy(bundle, tmp_path / "out").requires
+    assert gpu == "an NVIDIA GPU of SM 120, and its driver"
+    assert library == f"TensorRT-RTX {metadata.version('tensorrt-rtx-cu13')}"
+
+
+def test_a_library_that_a_family_links_is_copied_or_asked_for(chat, tmp_path, monkeypatch):
+    def link(output, *needed):
+        flags = ["-shared", f"-Wl,-soname,{output.name},--no-as-needed", "-o", output]
+        subprocess.run(["c++", *flags, *needed, "-xc++", os.devnull], check=True)
+        return output
+
+    family = toy.write_family(tmp_path / "families")
+    own = link(family / "libown.so.1", link(tmp_path / "libelsewhere.so.2"))
+    link(family / "libunused.so")
+    link(family / "libtrtmc_model_toy.so", own)
+    monkeypatch.setenv("TRTMC_FAMILY_PATH", str(family.parent))
+    bundle = with_header(chat.bundle, tmp_path / "x.bundle", family="toy")
+    made = trtmc.deploy(bundle, tmp_path / "out")
+    others = [name for name in made.files if re.match("lib/lib(?!trtmc|onnxruntime)", name)]
+    assert (others, made.requires[-1]) == (["lib/libown.so.1"], "libelsewhere.so.2")
 
 
 @pytest.mark.parametrize(

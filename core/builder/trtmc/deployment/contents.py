@@ -1,5 +1,6 @@
 """Chooses the files that one bundle needs, and works out what they need of the target machine."""
 
+import json
 import os
 import platform
 import re
@@ -65,7 +66,7 @@ def contents_of(bundle: Path, header: Mapping[str, Any]) -> Contents:
     if ours := [name for name in missing if name.startswith("libtrtmc")]:
         raise Error(f"there is no {ours[0]} in {_runtime.library_folder()}; install trtmc again")
 
-    requires = (*_system_requirements(needs), *_device_requirements(header), *missing)
+    requires = (*_system_requirements(needs), *_device_requirements(bundle, header), *missing)
     readme = _README.format(
         bundle=BUNDLE,
         tasks=", ".join(header["tasks"]),
@@ -165,12 +166,16 @@ def _system_requirements(needs: Sequence[Needs]) -> Iterator[str]:
         yield f"libstdc++ with {' and '.join(names)}"
 
 
-def _device_requirements(header: Mapping[str, Any]) -> Iterator[str]:
-    backend = header["backend"]
-    if backend == "cpu":
+def _device_requirements(bundle: Path, header: Mapping[str, Any]) -> Iterator[str]:
+    if header["backend"] == "cpu":
         return
     sm = header.get("options", {}).get("sm")
     yield f"an NVIDIA GPU{f' of SM {sm}' if sm else ''}, and its driver"
-    if backend.startswith("tensorrt"):
-        product = "TensorRT-RTX" if backend == "tensorrt-rtx" else "TensorRT"
-        yield f"{product}, in the version that built the bundle"
+    # A TensorRT engine loads only in the version that built it.
+    names = (section["name"] for section in header["sections"])
+    if name := next((name for name in names if name.endswith(".network")), None):
+        try:
+            network = json.loads(_runtime.Bundle(bundle).bytes(name))
+            yield f"{network['product']} {network['version']}"
+        except (ValueError, LookupError, TypeError) as error:
+            raise Error(f"the section {name} of {bundle} is damaged; build it again") from error

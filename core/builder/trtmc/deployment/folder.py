@@ -121,6 +121,8 @@ def _check_replaceable(output: Path, target: Path, keeping: Path) -> Listing:
         raise Error(f"{output} exists and is not a folder; remove it, or name another output")
     if target.is_mount():
         raise Error(f"{output} is a mount point, which cannot be replaced; {inside}")
+    if not os.access(target, os.W_OK):
+        raise Error(f"{output} is read-only; make it writable, or name another output")
     if not any(target.iterdir()):
         digests = {}
     elif (recorded := _recorded_digests(target)) is not None:
