@@ -116,7 +116,7 @@ CASES = {
     "linear": linear_case(256, 384),
     "linear-odd": linear_case(77, 53),
     "linear-one-output": linear_case(64, 1),
-    "linear-long": linear_case(8500, 24),
+    "linear-long": linear_case(16500, 24),
     "gated-block": (96, gated_block, gated_reference),
     "attention": attention_case(2, 2, 64, 64),
     "attention-grouped-odd": attention_case(6, 2, 20, 36),

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from trtmc.backends.cuda.plan import power_of_two
 from trtmc.backends.gpus import Gpu
 
-WHOLE_ROW = 8192
+WHOLE_ROW = 16384
 """The widest input that one matrix-vector tile holds."""
 
 DECODE_PROGRAMS = 264
 """Decode attention splits its pages until there are about this many programs."""
 DECODE_SPLITS = 32
-DECODE_PAGES = 4
-"""A split takes at least this many, since merging splits costs as much."""
-DECODE_WARPS = 4
+DECODE_WARPS = 8
+_DECODE_BYTES = 512
 
-_BUCKETS = (16, 128, 512)
+_BUCKETS = (16, 128, 512, 1024)
 _ENOUGH_PROGRAMS = 96
+_ROW_PROGRAMS = 256  # a small matrix is still spread over about this many
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,15 @@ class Tile:
     stages: int = 4
 
 
+def decode_pages(head_bytes: int) -> int:
+    """How many pages a split of decode attention holds in registers, and so takes at least."""
+    return min(max(_DECODE_BYTES // power_of_two(head_bytes), 1), 4)
+
+
 def for_one_row(product: Product) -> Tile:
     k = power_of_two(product.k) if product.k <= WHOLE_ROW else 2048
-    return Tile(1, min(max(8192 // (k * product.parts), 1), 64), k, stages=1)
+    rows = min(WHOLE_ROW // (k * product.parts), power_of_two(product.n) // _ROW_PROGRAMS, 64)
+    return Tile(1, max(rows, 1), k, stages=1)
 
 
 def for_buckets(product: Product, most_rows: int, gpu: Gpu) -> list[tuple[int, Tile]]:
@@ -62,6 +68,8 @@ def _for_rows(product: Product, rows: int, gpu: Gpu) -> Tile:
             Tile(64, 32, 128),
             Tile(64, 16, 256),
         ]
+        if product.k >= 2048 and gpu.shared_bytes > 144 * 1024:
+            candidates.insert(0, Tile(128, 256, 64, 8, 3))  # with a short k its epilogue shows
     for tile in candidates:
         if -(-rows // tile.m) * -(-product.n * product.parts // tile.n) >= _ENOUGH_PROGRAMS:
             break

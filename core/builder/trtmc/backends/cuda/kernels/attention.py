@@ -70,7 +70,7 @@ def cache_rows(
     D: tl.constexpr,
     DV: tl.constexpr,
 ) -> tl.tuple:
-    """Where the keys and values of some tokens start, in the page that a table entry names."""
+    """Where the keys and values of some tokens start, in the pages that table entries name."""
     page = tl.multiple_of(tl.load(entry).to(like.dtype), 16) + offset * PAGE
     return page + (head * PAGE + token) * D, page + KV_HEADS * PAGE * D + (head * PAGE + token) * DV
 
@@ -246,7 +246,6 @@ def decode(
     SCALE: tl.constexpr,
     ROTARY: tl.constexpr,
     LEAST_PAGES: tl.constexpr,
-    MOST_SPLITS: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
     """One new token a sequence, which it also appends. The grid is (key heads, sequences, splits).
@@ -264,10 +263,12 @@ def decode(
     if split >= splits:  # it touches nothing, and split 0 does the waiting
         return
 
-    token = tl.arange(0, PAGE)
+    # The first pages load as one tile, while the kernel before this one is still running.
     first = split * share
+    token = tl.arange(0, LEAST_PAGES * PAGE)
     old = first * PAGE + token < start
-    keys, values = cache_rows(table + first, q, offset, head, token, KV_HEADS, D, DV)
+    entries = table + tl.minimum(first + token // PAGE, page_count - 1)
+    keys, values = cache_rows(entries, q, offset, head, token % PAGE, KV_HEADS, D, DV)
     keys, values = load_heads(keys, old, D), load_heads(values, old, DV)
     one = tl.zeros((1,), tl.int32)
     newest = table + page_count - 1
@@ -287,13 +288,20 @@ def decode(
     total = tl.where(last, 1.0, tl.zeros_like(own))
     mixed = tl.broadcast_to(value.to(tl.float32), (padded(GROUP), padded(DV)))
     top, total, mixed = accumulate(queries, keys, values, old[None, :], top, total, mixed, SCALE)
-    for page in range(first + 1, tl.minimum(first + share, page_count)):
-        seen = page * PAGE + token < start
-        more_keys, more_values = cache_rows(table + page, q, offset, head, token, KV_HEADS, D, DV)
-        more_keys, more_values = load_heads(more_keys, seen, D), load_heads(more_values, seen, DV)
-        top, total, mixed = accumulate(
-            queries, more_keys, more_values, seen[None, :], top, total, mixed, SCALE
-        )
+    if share > LEAST_PAGES:  # even an empty loop would fill its pipeline
+        within = tl.arange(0, PAGE)
+        for page in range(first + LEAST_PAGES, tl.minimum(first + share, page_count)):
+            seen = page * PAGE + within < start
+            more_keys, more_values = cache_rows(
+                table + page, q, offset, head, within, KV_HEADS, D, DV
+            )
+            more_keys, more_values = (
+                load_heads(more_keys, seen, D),
+                load_heads(more_values, seen, DV),
+            )
+            top, total, mixed = accumulate(
+                queries, more_keys, more_values, seen[None, :], top, total, mixed, SCALE
+            )
     store_heads(key_at, key, last, D)
     store_heads(value_at, value, last, DV)
 
@@ -309,13 +317,7 @@ def decode(
         if tl.atomic_add(arrivals + task, 1, sem="acq_rel", scope="gpu") == splits - 1:
             tl.store(arrivals + task, 0)
             merge(
-                partials + base * DV,
-                log_totals + base,
-                out + task * GROUP * DV,
-                splits,
-                GROUP,
-                DV,
-                MOST_SPLITS,
+                partials + base * DV, log_totals + base, out + task * GROUP * DV, splits, GROUP, DV
             )
 
 
@@ -327,19 +329,22 @@ def merge(
     splits: tl.tensor,
     GROUP: tl.constexpr,
     DV: tl.constexpr,
-    MOST_SPLITS: tl.constexpr,
 ) -> None:
-    """Averages [splits, GROUP, DV] by each split's share of the softmax, four heads at a time."""
-    s = tl.arange(0, MOST_SPLITS)[:, None, None]
-    d = tl.arange(0, padded(DV))[None, None, :]
-    for first in range(0, GROUP, 4):
-        g = first + tl.arange(0, 4)[None, :, None]
-        valid = (s < splits) & (g < GROUP)
-        # Other multiprocessors wrote these, so the loads bypass this one's cache.
-        logs = tl.load(log_totals + s * GROUP + g, valid, other=LOWEST, cache_modifier=".cg")
-        parts = tl.load(
-            partials + (s * GROUP + g) * DV + d, valid & (d < DV), other=0, cache_modifier=".cg"
-        )
-        weights = tl.exp2(logs - tl.max(logs, 0, keep_dims=True))
-        merged = tl.sum(parts * weights, 0, keep_dims=True) / tl.sum(weights, 0, keep_dims=True)
-        tl.store(out + g * DV + d, merged, (g < GROUP) & (d < DV))
+    """Averages [splits, GROUP, DV] by each split's share of the softmax, each thread alone."""
+    element = tl.arange(0, padded(GROUP * DV))
+    top = tl.full(element.shape, LOWEST, tl.float32)
+    total = tl.zeros(element.shape, tl.float32)
+    mixed = tl.zeros(element.shape, tl.float32)
+    for first in range(0, splits, 8):
+        for i in tl.static_range(8):  # unrolled, so that the loads are in flight together
+            s = first + i
+            valid = (s < splits) & (element < GROUP * DV)
+            # Other multiprocessors wrote these, so the loads bypass this one's cache.
+            log = tl.load(
+                log_totals + s * GROUP + element // DV, valid, LOWEST, cache_modifier=".cg"
+            )
+            part = tl.load(partials + s * GROUP * DV + element, valid, 0, cache_modifier=".cg")
+            higher = tl.maximum(top, log)
+            decay, weight = tl.exp2(top - higher), tl.exp2(log - higher)
+            top, total, mixed = higher, total * decay + weight, mixed * decay + part * weight
+    tl.store(out + element, mixed / total, element < GROUP * DV)

@@ -9,9 +9,10 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 def await_inputs(PDL: tl.constexpr) -> None:
     """Every program calls this before it writes anything or reads an activation.
 
-    Weights, the call's inputs and the cache of earlier steps may be read before it. The next kernel
-    is let in only after the wait, so no more than two kernels overlap.
+    Weights, the call's inputs and the cache of earlier steps may be read before it. Later kernels
+    are let in at once, to load their own weights. Each waits for the one before it, which has
+    waited in its turn, so after the wait every earlier kernel has finished.
     """
     if PDL:
-        gdc_wait()
         gdc_launch_dependents()
+        gdc_wait()

@@ -55,8 +55,9 @@ class CachedAttention:
             "partials": allocate(f"{node.name}.partials", (partial_heads, given["DV"]), FLOAT32),
             "log_totals": allocate(f"{node.name}.log_totals", (partial_heads,), FLOAT32),
             "arrivals": self._arrivals,
-            "LEAST_PAGES": tiles.DECODE_PAGES,
-            "MOST_SPLITS": tiles.DECODE_SPLITS,
+            "LEAST_PAGES": tiles.decode_pages(
+                max(given["D"], given["DV"]) * given["q"].dtype.itemsize
+            ),
         }
         grid = (kv_heads, _SEQUENCES, splits.at_most(tiles.DECODE_SPLITS))
         plan.launch(

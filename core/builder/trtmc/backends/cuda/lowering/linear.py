@@ -47,13 +47,8 @@ def lower_linear(plan: Plan, group: Group, prologue: Group | None) -> None:
     }
 
     def launch(kernel: Any, tile: tiles.Tile, grid: tuple[Expr | int, ...], **more: Any) -> None:
-        sizes: dict[str, Any] = {
-            "warps": tile.warps,
-            "stages": tile.stages,
-            "BLOCK_N": tile.n,
-            "BLOCK_K": tile.k,
-        }
-        plan.launch(node.name, kernel, grid, **sizes | shared | more)
+        more |= {"warps": tile.warps, "stages": tile.stages, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
+        plan.launch(node.name, kernel, grid, **shared, **more)
 
     before = Function(plan, x.width)
     before.compute(prologue.nodes if prologue else [])
