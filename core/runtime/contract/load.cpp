@@ -48,7 +48,7 @@ const Backend& find_backend(const std::string& name) {
   return entry_point<Backend>(library, "trtmc_backend");
 }
 
-const LoadOptions& checked(const LoadOptions& options) {
+LoadOptions checked(const LoadOptions& options) {
   if (options.threads < 0 || options.threads > 1024) {
     fail<UsageError>("threads is ", options.threads, "; expected 1 to 1024, or 0 for every core");
   }
