@@ -3,8 +3,8 @@ BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 export PATH := $(BIN):$(PATH)
 
-MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
-PROMPT ?= Why is the sky blue?
+MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT = Why is the sky blue?
 # Further options for pytest, such as TESTS='-m "not hub"'.
 TESTS ?=
 
@@ -12,8 +12,9 @@ CXX_FILES = $(shell find apps core families tests -name '*.cpp' -o -name '*.h')
 
 .PHONY: run test lint build
 
+run: export TRTMC_PROMPT := $(value PROMPT)
 run: .venv/user build
-	$(BIN)/trtmc run $(MODEL) --prompt "$(PROMPT)"
+	$(BIN)/trtmc run $(MODEL) --prompt "$$TRTMC_PROMPT"
 
 test: .venv/developer build
 	$(BIN)/python -m pytest $(TESTS)
@@ -42,7 +43,7 @@ endef
 .venv/user: LISTS = "cmake", "ninja", *file["build-system"]["requires"], *project["dependencies"]
 .venv/user: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trtmc needs Python 3.11+; name one, as in PYTHON=python3.12")'
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(install)
 
 .venv/developer: LISTS = *file["dependency-groups"]["dev"], *extras["cuda"], *extras["verify"]
