@@ -45,7 +45,8 @@ def _all(partials: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _bit(masks: tl.tensor, start: tl.tensor, token: tl.tensor, valid: tl.tensor) -> tl.tensor:
-    return (tl.load(masks + start + token // 32, valid & (start >= 0), other=0) >> token % 32) & 1
+    word = tl.where(valid, start, -1)
+    return (tl.load(masks + word + token // 32, word >= 0, other=0) >> token % 32) & 1
 
 
 @triton.jit
