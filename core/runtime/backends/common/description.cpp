@@ -72,7 +72,11 @@ Description::Description(const Bundle& bundle, const std::string& graph) {
               .step_tokens = read_size(bundle, most.at("step_tokens")),
               .step_sequences = read_size(bundle, most.at("step_sequences")),
               .step_outputs = read_size(bundle, most.at("step_outputs"))};
-    element_bytes = root.at("precision") == "fp32" ? 4 : 2;
+    const std::string precision = root.at("precision");
+    if (precision != "fp32" && precision != "fp16" && precision != "bf16") {
+      bundle.damaged("a graph has an unknown precision");
+    }
+    element_bytes = precision == "fp32" ? 4 : 2;
     for (const json& entry : root.at("inputs")) {
       inputs.push_back(read_port(bundle, entry));
       input_names.push_back(inputs.back().name);
