@@ -8,7 +8,7 @@ PROMPT = Why is the sky blue?
 # Further options for pytest, such as TESTS='-m "not hub"'.
 TESTS ?=
 
-CXX_FILES = $(shell find apps core families tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find apps core examples families tests tools -name '*.cpp' -o -name '*.h')
 
 .PHONY: run test lint build
 
