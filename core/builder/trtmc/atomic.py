@@ -8,9 +8,28 @@ import os
 import secrets
 import signal
 import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
+
+from trtmc.errors import Error
+
+
+@contextmanager
+def explain_write_errors(output: Path, target: Path) -> Iterator[None]:
+    """`output` is the name that the user gave, and `target` where its links lead."""
+    try:
+        yield
+    except OSError as error:
+        remedy = "name another output"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            remedy = f"free some space, or {remedy}"
+        elif error.errno == errno.EFBIG:
+            remedy = "raise the limit on file size, or use another file system"
+        elif error.errno == errno.ENOENT and not target.parent.exists():
+            remedy = f"create the folder {target.parent}, or {remedy}"
+        raise Error(f"cannot write {output}: {error.strerror}; {remedy}") from error
 
 
 class AtomicFile:

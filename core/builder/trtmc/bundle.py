@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import math
 import os
@@ -15,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from trtmc.atomic import AtomicFile
+from trtmc.atomic import AtomicFile, explain_write_errors
 from trtmc.errors import Error
 from trtmc.progress import progress
 from trtmc.request import BuildRequest
@@ -64,7 +63,7 @@ class BundleWriter:
         self._path = Path(os.path.realpath(output))  # a link stays, and its target is replaced
         self._sections: dict[str, tuple[int, int]] = {}
         self._end = _PREAMBLE.size
-        with self._explained():
+        with explain_write_errors(self._output, self._path):
             self._check_replaceable()
             self._file = AtomicFile(self._path)
         try:
@@ -164,7 +163,7 @@ class BundleWriter:
         data = _encode(header, "the header")
         self._write(self._end, data)
         self._write(0, _PREAMBLE.pack(MAGIC, self._end, len(data)))
-        with self._explained():
+        with explain_write_errors(self._output, self._path):
             self._check_replaceable()
             self._file.publish()
 
@@ -179,7 +178,7 @@ class BundleWriter:
         self._sections[name] = (start, self._end - start)
 
     def _write(self, offset: int, data: bytes | memoryview) -> int:
-        with self._explained():
+        with explain_write_errors(self._output, self._path):
             return self._file.write(offset, data)
 
     def _check_replaceable(self) -> None:
@@ -196,20 +195,6 @@ class BundleWriter:
                 if file.read(len(MAGIC)) in (MAGIC, b""):  # an empty file has nothing to lose
                     return
         raise Error(f"{self._output} exists and is not a bundle; remove it, or name another output")
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            remedy = "name another output"
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                remedy = f"free some space, or {remedy}"
-            elif error.errno == errno.EFBIG:
-                remedy = "raise the limit on file size, or use another file system"
-            elif error.errno == errno.ENOENT:
-                remedy = f"create the folder {self._path.parent}, or {remedy}"
-            raise Error(f"cannot write {self._output}: {error.strerror}; {remedy}") from error
 
 
 def _aligned(offset: int, alignment: int) -> int:

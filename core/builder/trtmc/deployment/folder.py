@@ -5,7 +5,6 @@ an earlier deployment is told from anything that the user put there.
 """
 
 import ctypes
-import errno
 import fcntl
 import hashlib
 import json
@@ -20,6 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
+from trtmc.atomic import explain_write_errors
 from trtmc.bundle import trtmc_version
 from trtmc.errors import Error
 from trtmc.progress import progress
@@ -102,7 +102,7 @@ def staged(output: Path, keeping: Path) -> Iterator[Stage]:
         signal.raise_signal(number)
 
     fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    with _explained(output, target), _handling(fatal, die), ExitStack() as cleanup:
+    with explain_write_errors(output, target), _handling(fatal, die), ExitStack() as cleanup:
         earlier = _check_replaceable(output, target, keeping)
         _remove_abandoned(target.parent)
         cleanup.callback(remove)  # after an exchange, this is the earlier deployment
@@ -252,18 +252,3 @@ def _uninterrupted() -> Iterator[None]:
     finally:
         for number in held:
             signal.raise_signal(number)
-
-
-@contextmanager
-def _explained(output: Path, target: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        remedy = "name another output"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            remedy = f"free some space, or {remedy}"
-        elif error.errno == errno.EFBIG:
-            remedy = "raise the limit on file size, or use another file system"
-        elif error.errno == errno.ENOENT and not target.parent.exists():
-            remedy = f"create the folder {target.parent}, or {remedy}"
-        raise Error(f"cannot write {output}: {error.strerror}; {remedy}") from error
