@@ -2,11 +2,11 @@
 #include <cstring>
 #include <utility>
 
+#include "common/host_sampling.h"
 #include "common/paged_decoder.h"
 #include "cpu/host.h"
 #include "cpu/session.h"
 #include "trtmc/error.h"
-#include "trtmc/generation/sampler.h"
 
 namespace trtmc {
 namespace {
@@ -89,20 +89,7 @@ class CpuDecoder final : public PagedDecoder {
     logits_.resize(packed.call.sizes.outputs * width);
     const Session::Output target{logits_index_, logits_.data()};
     session_->run(packed.call, {&target, 1}, packed.pages);
-
-    StepResult result;
-    const float* row = logits_.data();
-    for (const OutputRow& output : packed.outputs) {
-      result.tokens.push_back(sample({row, width}, *output.sequence, output.position));
-      if (step.logprobs)
-        result.logprobs.push_back(log_probability({row, width}, result.tokens.back()));
-      row += width;
-    }
-    if (step.logits) {
-      logits_.resize(packed.outputs.size() * width);
-      result.logits = {{std::ssize(packed.outputs), vocabulary()}, std::exchange(logits_, {})};
-    }
-    return result;
+    return sample_on_host(step, logits_, vocabulary());
   }
 
   std::unique_ptr<Session> session_;

@@ -6,10 +6,10 @@
 
 #include <algorithm>
 
+#include "common/host_sampling.h"
 #include "common/step_packer.h"
 #include "tensorrt/runner.h"
 #include "trtmc/error.h"
-#include "trtmc/generation/sampler.h"
 
 namespace trtmc::tensorrt {
 namespace {
@@ -105,7 +105,7 @@ class LinearDecoder final : public Decoder {
     const std::size_t single = std::ranges::count(step.sequences, 1, &Sequence::count);
     if (single > 0) run(step, members.first(single));
     for (std::size_t i = single; i < members.size(); ++i) run(step, members.subspan(i, 1));
-    return choose(step);
+    return sample_on_host(step, logits_, vocabulary());
   }
 
  private:
@@ -159,21 +159,6 @@ class LinearDecoder final : public Decoder {
       std::copy_n(from, count, logits_.data() + (member.first_output * width));
       from += count;
     }
-  }
-
-  StepResult choose(const Step& step) const {
-    StepResult result;
-    for (const Sequence& sequence : step.sequences) {
-      const std::int32_t end = sequence.start + sequence.count;
-      for (std::int32_t position = end - sequence.outputs; position < end; ++position) {
-        const auto row =
-            std::span(logits_).subspan(result.tokens.size() * vocabulary(), vocabulary());
-        result.tokens.push_back(sample(row, sequence, position));
-        if (step.logprobs) result.logprobs.push_back(log_probability(row, result.tokens.back()));
-      }
-    }
-    if (step.logits) result.logits = {{std::ssize(result.tokens), vocabulary()}, logits_};
-    return result;
   }
 
   Runner runner_;
