@@ -1,5 +1,6 @@
 add_subdirectory(contract)
 add_subdirectory(text)
+add_subdirectory(media)
 add_subdirectory(generation)
 if(NOT TRTMC_SANITIZE)
   add_subdirectory(backends)

@@ -105,10 +105,11 @@ class BundleWriter:
                     )
         return offsets
 
-    def add_engine(self, graph: Graph) -> None:
-        from trtmc.backends import compile_graph
+    def add_engine(self, *graphs: Graph) -> None:
+        """Graphs that are added together store a weight that they share once."""
+        from trtmc.backends import compile_graphs
 
-        compile_graph(graph, self)
+        compile_graphs([part for graph in graphs for part in (graph, graph.context) if part], self)
 
     def add_tokenizer(self, checkpoint: Checkpoint, lowercase: bool = False) -> None:
         """Adds `tokenizer`, which may lower-case first, and `chat_template` if there is one."""

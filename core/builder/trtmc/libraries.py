@@ -7,6 +7,8 @@ from pathlib import Path
 # Each variable, the package of its wheel, and the library within that.
 _WHEELS = (
     ("TRTMC_ONNXRUNTIME", "onnxruntime", "capi/libonnxruntime.so*"),
+    ("TRTMC_SNDFILE", "_soundfile_data", "libsndfile*.so*"),
+    ("TRTMC_VIPS", "_libvips", "pyvips_binary.libs/libvips*.so*"),
     ("TRTMC_TENSORRT", "tensorrt_libs", "libnvinfer.so*"),
     ("TRTMC_TENSORRT_RTX", "tensorrt_rtx_libs", "libtensorrt_rtx.so*"),
 )
@@ -18,7 +20,8 @@ def locate_libraries() -> None:
         if os.environ.get(variable):
             continue
         spec = importlib.util.find_spec(package)
-        for folder in (spec and spec.submodule_search_locations) or ():
+        module_folder = [Path(spec.origin).parent] if spec and spec.origin else []
+        for folder in (spec and spec.submodule_search_locations) or module_folder:
             if libraries := sorted(Path(folder).glob(pattern)):
                 os.environ[variable] = str(libraries[-1])
                 break

@@ -83,6 +83,19 @@ void require_task(const Bundle& bundle, std::string_view task) {
        "; use a model that has that task");
 }
 
+fs::path find_library(const char* variable, std::string_view prefix,
+                      std::string_view wheel_folder) {
+  if (const char* path = std::getenv(variable); path != nullptr && *path != 0) return path;
+  const fs::path own = library_folder();
+  for (const fs::path& folder : {own, own.parent_path().parent_path() / wheel_folder}) {
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+      if (entry.path().filename().string().starts_with(prefix)) return entry.path();
+    }
+  }
+  return {};
+}
+
 std::shared_ptr<Task> load_model(const Bundle& bundle, const LoadOptions& options) {
   const fs::path library = find_family(bundle);
   const auto& family = entry_point<Family>(library, "trtmc_family");

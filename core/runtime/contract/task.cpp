@@ -1,5 +1,7 @@
 #include "trtmc/task.h"
 
+#include "trtmc/error.h"
+
 namespace trtmc {
 
 std::string_view to_string(FinishReason reason) {
@@ -14,6 +16,11 @@ std::string_view to_string(FinishReason reason) {
       break;
   }
   return "cancelled";
+}
+
+Array<float> TextGeneration::answer_logits(const GenerationRequest& /*request*/,
+                                           std::span<const Token> /*answer*/) {
+  fail("this model does not give the logits of an answer");
 }
 
 GenerationResult TextGeneration::generate(const Prompt& prompt, const GenerationOptions& options,

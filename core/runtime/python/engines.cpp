@@ -64,8 +64,10 @@ NamedInput named_input(const std::string& name, const Input& array) {
     input.values = std::span(static_cast<const std::int32_t*>(array.data()), array.size());
   } else if (array.dtype() == nb::dtype<float>()) {
     input.values = std::span(static_cast<const float*>(array.data()), array.size());
+  } else if (array.dtype() == nb::dtype<std::uint8_t>()) {
+    input.values = std::span(static_cast<const std::uint8_t*>(array.data()), array.size());
   } else {
-    fail<UsageError>("the input ", name, " is neither int32 nor float32; convert it");
+    fail<UsageError>("the input ", name, " is not int32, float32 or uint8; convert it");
   }
   return input;
 }

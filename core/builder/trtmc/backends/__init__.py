@@ -1,8 +1,9 @@
-"""Backend compilers. Each is a package with `resolve` and `compile_graph`."""
+"""Backend compilers. Each is a package with `resolve` and `compile_graphs`."""
 
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -39,8 +40,8 @@ def resolve_target(
     return target
 
 
-def compile_graph(graph: Graph, writer: BundleWriter) -> None:
-    _module(graph.request.backend).compile_graph(graph, writer)
+def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
+    _module(graphs[0].request.backend).compile_graphs(graphs, writer)
 
 
 def _choose(sm: int | None) -> tuple[str, str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from trtmc.bundle import BundleWriter
 from trtmc.graph import Graph, Tensor
 
 _OUTPUT_ROWS = 32
@@ -16,12 +18,16 @@ class Limits:
     step_tokens: int
     step_sequences: int
     step_outputs: int
+    fixed_length: bool = False
 
     @staticmethod
     def of(graph: Graph, tokens: int, sequences: int) -> Limits:
         """From a backend's preferred step size."""
         length = graph.sequence_length
         sequences = graph.request.max_batch_size or sequences
+        if graph.fixed_length:
+            sequences = graph.request.max_batch_size or max(min(sequences, tokens // length), 1)
+            return Limits(length, length * sequences, sequences, sequences, fixed_length=True)
         # A decoder splits a prompt over steps; an encoder needs a whole sequence at once.
         least = sequences if is_decoder(graph) else length
         tokens = min(max(tokens, least), length * sequences)
@@ -36,11 +42,11 @@ class Limits:
         }
 
 
-def caches(graph: Graph) -> list[dict[str, int]]:
+def caches(graph: Graph, op: str = "trtmc.CachedAttention") -> list[dict[str, int]]:
     return [
         {key: node.attributes[key] for key in ("kv_heads", "key_width", "value_width")}
         for node in graph.nodes
-        if node.op == "trtmc.CachedAttention"
+        if node.op == op
     ]
 
 
@@ -48,7 +54,23 @@ def is_decoder(graph: Graph) -> bool:
     return bool(caches(graph))
 
 
-def describe(graph: Graph, limits: Limits) -> dict[str, Any]:
+def store_weights(
+    graphs: Sequence[Graph], constants: Iterable[Tensor], writer: BundleWriter
+) -> tuple[str, dict[Tensor, int]]:
+    """Writes one section for all the graphs. Gives its name, and each constant's offset in it."""
+
+    def identity(tensor: Tensor) -> object:
+        # Each graph numbers its own literals.
+        return (tensor.name, tensor.dtype, tensor.graph if tensor.is_literal else None)
+
+    identities = {tensor: identity(tensor) for tensor in constants}
+    distinct = {key: (t.weight, t.dtype) for t, key in identities.items() if t.weight}
+    section = f"{graphs[0].name}.weights"
+    offsets = dict(zip(distinct, writer.add_weights(section, [*distinct.values()]), strict=True))
+    return section, {tensor: offsets[key] for tensor, key in identities.items()}
+
+
+def describe(graph: Graph, limits: Limits, weights: str | None = None) -> dict[str, Any]:
     def port(tensor: Tensor) -> dict[str, Any]:
         return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape)}
 
@@ -58,4 +80,5 @@ def describe(graph: Graph, limits: Limits) -> dict[str, Any]:
         "inputs": [port(tensor) for tensor in graph.inputs()],
         "outputs": [port(tensor) for tensor in graph.outputs.values()],
         "caches": caches(graph),
-    }
+        "context_caches": caches(graph, "trtmc.CrossAttention"),
+    } | ({"weights": weights} if weights else {})

@@ -1,8 +1,19 @@
 """A model described once, in ONNX operators, for every backend."""
 
-from trtmc.graph import ops
+from trtmc.graph import maps, ops
 from trtmc.graph.graph import Graph, Node, Tensor
 from trtmc.graph.rope import Rope, RopeConfig
-from trtmc.graph.steps import DecoderStep, EncoderStep
+from trtmc.graph.steps import DecoderStep, EncoderStep, ItemStep
 
-__all__ = ["DecoderStep", "EncoderStep", "Graph", "Node", "Rope", "RopeConfig", "Tensor", "ops"]
+__all__ = [
+    "DecoderStep",
+    "EncoderStep",
+    "Graph",
+    "ItemStep",
+    "Node",
+    "Rope",
+    "RopeConfig",
+    "Tensor",
+    "maps",
+    "ops",
+]

@@ -23,6 +23,7 @@ Split = Literal["outputs", "inputs"]
 
 FLOAT32: DType = np.dtype(np.float32)
 INT32: DType = np.dtype(np.int32)
+UINT8: DType = np.dtype(np.uint8)
 PRECISIONS: Mapping[str, DType] = {
     "fp32": FLOAT32,
     "fp16": np.dtype(np.float16),
@@ -43,6 +44,10 @@ class Tensor:
     @property
     def rows(self) -> int | str:
         return self.shape[0]
+
+    @property
+    def is_literal(self) -> bool:
+        return self in self.graph.literals
 
     @property
     def width(self) -> int:
@@ -120,10 +125,15 @@ class Graph:
         self.request = request
         self.dtype = PRECISIONS[request.precision]
         self.sequence_length = 0
+        self.fixed_length = False
+        """Whether every sequence has exactly `sequence_length` rows."""
+        self.context: Graph | None = None
+        """The encoder that writes a decoder's cross-attention state."""
         self.nodes: list[Node] = []
         self.outputs: dict[str, Tensor] = {}
         self.boundaries: list[Tensor] = []
         """The residual stream entering each layer, then leaving the last."""
+        self.literals: set[Tensor] = set()
         self._inputs: dict[str, Tensor] = {}
         self._weights: dict[str, Tensor] = {}
         self._names: Counter[str] = Counter()
@@ -153,7 +163,9 @@ class Graph:
         return self._weights.setdefault(weight.name, tensor)
 
     def literal(self, values: Array) -> Tensor:
-        return self.constant(Weight.of(self._name("Constant"), values), values.dtype)
+        tensor = self.constant(Weight.of(self._name("Constant"), values), values.dtype)
+        self.literals.add(tensor)
+        return tensor
 
     def mark_boundary(self, x: Tensor) -> None:
         self.boundaries.append(x)

@@ -48,8 +48,9 @@ def rms_norm(x: Tensor, weights: Weights, epsilon: float) -> Tensor:
     return _norm("RMSNormalization", x, weights, ["weight"], epsilon)
 
 
-def layer_norm(x: Tensor, weights: Weights, epsilon: float) -> Tensor:
-    return _norm("LayerNormalization", x, weights, ["weight", "bias"], epsilon)
+def layer_norm(x: Tensor, weights: Weights, epsilon: float, *, bias: bool = True) -> Tensor:
+    names = ["weight", "bias"] if bias else ["weight"]
+    return _norm("LayerNormalization", x, weights, names, epsilon)
 
 
 def _norm(op: str, x: Tensor, weights: Weights, names: list[str], epsilon: float) -> Tensor:

@@ -68,6 +68,8 @@ def define(node: Node) -> Definition:
             return _packed_attention(node)
         case "trtmc.Pool":
             return _pool(node)
+        case "trtmc.Pixels" | "trtmc.ToMap" | "trtmc.FromMap":
+            return _layout(node)
     raise Error(f"the operator {node.op} of node {node.name} has no definition")
 
 
@@ -220,11 +222,48 @@ _AVERAGES = {
 }
 
 
-def _inline(node: Node, parameters: str, body: str, state: dict[str, str]) -> list[onnx.NodeProto]:
+def _layout(node: Node) -> Definition:
+    """Between feature maps, whose channels come first, and rows, whose channels come last."""
+    y, a = node.outputs[0], node.attributes
+    if node.op == "trtmc.FromMap":
+        body = f"""
+            flat = Constant<value_ints=[0, 0, -1]>()
+            line = Reshape(x, flat)
+            rows = Transpose<perm=[0, 2, 1]>(line)
+            pads = Constant<value_ints=[0, {a["leading"]}, 0, 0, 0, 0]>()
+            padded = {"Pad(rows, pads)" if a["leading"] else "Identity(rows)"}
+            shape = Constant<value_ints={[-1, *y.shape[1:]]}>()
+            y = Reshape(padded, shape)
+        """
+    else:
+        rank = len(y.shape)
+        body = f"shape = Constant<value_ints={[-1, *y.shape[2:], y.shape[1]]}>()"
+        if node.op == "trtmc.Pixels":
+            scale, offset = (", ".join(f"{v:.9e}" for v in a[k]) for k in ("scale", "offset"))
+            body += f"""
+                bytes = Cast<to=1>(x)
+                scale = Constant<value=float[3, 1, 1] {{{scale}}}>()
+                offset = Constant<value=float[3, 1, 1] {{{offset}}}>()
+                map = Transpose<perm=[0, 3, 1, 2]>(bytes)
+                scaled = Mul(map, scale)
+                shifted = Add(scaled, offset)
+                y = Cast<to={helper.np_dtype_to_tensor_dtype(y.dtype)}>(shifted)
+            """
+        else:
+            body += f"""
+                rows = Reshape(x, shape)
+                y = Transpose<perm={[0, rank - 1, *range(1, rank - 1)]}>(rows)
+            """
+    return Definition(_inline(node, "x", body, {}, common=""))
+
+
+def _inline(
+    node: Node, parameters: str, body: str, state: dict[str, str], common: str = _COMMON
+) -> list[onnx.NodeProto]:
     """Parse a body whose result is `y`, and give its values names of the node's own."""
     names = dict(zip(parameters.split(), (tensor.name for tensor in node.inputs), strict=True))
     names |= state | {"y": node.outputs[0].name, "step": _STEP_SHAPE}
-    nodes = list(onnx.parser.parse_graph(f"body () => () {{ {_COMMON} {body} }}").node)
+    nodes = list(onnx.parser.parse_graph(f"body () => () {{ {common} {body} }}").node)
     for inner in nodes:
         inner.name = f"{node.name}/{inner.output[0]}"
         for values in (inner.input, inner.output):

@@ -1,6 +1,7 @@
 #include "common/description.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "common/pages.h"
@@ -11,6 +12,8 @@ namespace {
 
 using nlohmann::json;
 
+constexpr std::array<std::string_view, 3> kElements{"int32", "float32", "uint8"};
+
 std::int32_t read_size(const Bundle& bundle, const json& value, std::int64_t most = 1 << 30) {
   const auto size = value.get<std::int64_t>();
   if (size < 1 || size > most) bundle.damaged("a graph has an impossible size");
@@ -18,7 +21,9 @@ std::int32_t read_size(const Bundle& bundle, const json& value, std::int64_t mos
 }
 
 Port read_port(const Bundle& bundle, const json& entry) {
-  Port port{.name = entry.at("name"), .integer = entry.at("dtype") == "int32"};
+  const auto element = std::ranges::find(kElements, entry.at("dtype").get<std::string>());
+  if (element == kElements.end()) bundle.damaged("a graph has a port of an unknown type");
+  Port port{.name = entry.at("name"), .element = static_cast<Element>(element - kElements.begin())};
   const json& shape = entry.at("shape");
   if (shape.at(0) == "tokens") port.rows = &Sizes::tokens;
   if (shape.at(0) == "sequences") port.rows = &Sizes::sequences;
@@ -32,16 +37,27 @@ Port read_port(const Bundle& bundle, const json& entry) {
   return port;
 }
 
+std::vector<CacheShape> read_caches(const Bundle& bundle, const json& entries) {
+  std::vector<CacheShape> caches;
+  for (const json& entry : entries) {
+    caches.push_back({read_size(bundle, entry.at("kv_heads"), 1 << 12),
+                      read_size(bundle, entry.at("key_width"), 1 << 16),
+                      read_size(bundle, entry.at("value_width"), 1 << 16)});
+  }
+  return caches;
+}
+
 // Gives the longest sequence.
 std::int32_t check_packing(std::span<const std::int32_t> table, const Sizes& sizes,
                            const Limits& limits) {
   std::int64_t row = 0;
   std::int32_t longest = 0;
+  const std::int32_t least = limits.fixed_length ? limits.sequence_length : 1;
   for (std::size_t i = 0; i + 1 < table.size(); i += 2) {
     const std::int32_t count = table[i + 1];
-    if (table[i] != row || count < 1 || count > limits.sequence_length) {
-      fail("sequence ", i / 2, " has ", count, " rows from row ", table[i], "; expected 1 to ",
-           limits.sequence_length, " rows from row ", row);
+    if (table[i] != row || count < least || count > limits.sequence_length) {
+      fail("sequence ", i / 2, " has ", count, " rows from row ", table[i], "; expected ", least,
+           " to ", limits.sequence_length, " rows from row ", row);
     }
     row += count;
     longest = std::max(longest, count);
@@ -64,6 +80,10 @@ std::int64_t Port::elements(const Sizes& sizes) const {
   return count;
 }
 
+std::int64_t Port::bytes(const Sizes& sizes) const {
+  return elements(sizes) * (element == Element::kUint8 ? 1 : 4);
+}
+
 Description::Description(const Bundle& bundle, const std::string& graph) {
   try {
     const json root = json::parse(bundle.text(graph + ".engine"));
@@ -71,7 +91,9 @@ Description::Description(const Bundle& bundle, const std::string& graph) {
     limits = {.sequence_length = read_size(bundle, most.at("sequence_length")),
               .step_tokens = read_size(bundle, most.at("step_tokens")),
               .step_sequences = read_size(bundle, most.at("step_sequences")),
-              .step_outputs = read_size(bundle, most.at("step_outputs"))};
+              .step_outputs = read_size(bundle, most.at("step_outputs")),
+              .fixed_length = most.value("fixed_length", false)};
+    weights = root.value("weights", graph + ".weights");
     const std::string precision = root.at("precision");
     if (precision != "fp32" && precision != "fp16" && precision != "bf16") {
       bundle.damaged("a graph has an unknown precision");
@@ -82,11 +104,8 @@ Description::Description(const Bundle& bundle, const std::string& graph) {
       input_names.push_back(inputs.back().name);
     }
     for (const json& entry : root.at("outputs")) outputs.push_back(read_port(bundle, entry));
-    for (const json& entry : root.at("caches")) {
-      caches.push_back({read_size(bundle, entry.at("kv_heads"), 1 << 12),
-                        read_size(bundle, entry.at("key_width"), 1 << 16),
-                        read_size(bundle, entry.at("value_width"), 1 << 16)});
-    }
+    caches = read_caches(bundle, root.at("caches"));
+    context_caches = read_caches(bundle, root.value("context_caches", json::array()));
   } catch (const json::exception&) {
     bundle.damaged("section " + graph + ".engine is not the expected JSON");
   }
@@ -100,8 +119,9 @@ Call Description::bind(std::span<const NamedInput> given) const {
     const auto input = std::ranges::find(given, port.name, &NamedInput::name);
     if (input == given.end()) fail("the input ", port.name, " is missing");
     const auto* integers = std::get_if<std::span<const std::int32_t>>(&input->values);
-    if ((integers != nullptr) != port.integer) {
-      fail("the input ", port.name, " must be ", port.integer ? "int32" : "float32");
+    if (const auto element = static_cast<std::size_t>(port.element);
+        input->values.index() != element) {
+      fail("the input ", port.name, " must be ", kElements.at(element));
     }
     const std::int64_t rows = input->shape.empty() ? 0 : input->shape[0];
     const auto most = port.rows == &Sizes::tokens      ? limits.step_tokens
@@ -122,6 +142,10 @@ Call Description::bind(std::span<const NamedInput> given) const {
         },
         input->values);
     if (port.name == "sequences" && integers != nullptr) packing = *integers;
+  }
+  if (limits.fixed_length && call.sizes.tokens == 0) {  // no input has a row for each token
+    call.sizes.longest = limits.sequence_length;
+    call.sizes.tokens = call.sizes.sequences * limits.sequence_length;
   }
   if (!packing.empty()) call.sizes.longest = check_packing(packing, call.sizes, limits);
   return call;

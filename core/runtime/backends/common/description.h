@@ -17,15 +17,20 @@ struct Sizes {
   std::int32_t longest = 0;  ///< the most rows in one sequence
 };
 
+/// In the order of `NamedInput::values`.
+enum class Element : std::uint8_t { kInt32, kFloat32, kUint8 };
+
 /// An input or output of a graph. Only its first axis varies.
 struct Port {
   std::string name;
-  bool integer = false;
+  Element element = Element::kFloat32;
   std::int32_t Sizes::* rows = nullptr;
   Shape row_shape;
 
   Shape shape(const Sizes& sizes) const;
   std::int64_t elements(const Sizes& sizes) const;
+  std::int64_t bytes(const Sizes& sizes) const;
+  bool is_int32() const { return element == Element::kInt32; }
 };
 
 struct CacheShape {
@@ -62,6 +67,8 @@ struct Description {
   std::vector<std::string> input_names;
   std::vector<Port> outputs;
   std::vector<CacheShape> caches;
+  std::vector<CacheShape> context_caches;  ///< of a decoder's cross-attention
+  std::string weights;                     ///< the section, which graphs may share
 };
 
 }  // namespace trtmc

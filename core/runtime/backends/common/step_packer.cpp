@@ -16,7 +16,8 @@ StepPacker::StepPacker(const Bundle& bundle, const Description& description) {
 
   for (const Port& port : description.inputs) {
     const auto is = [&](const char* name, std::int32_t Sizes::* rows, const Shape& row_shape = {}) {
-      return port.name == name && port.integer && port.rows == rows && port.row_shape == row_shape;
+      return port.name == name && port.is_int32() && port.rows == rows &&
+             port.row_shape == row_shape;
     };
     inputs_.push_back(is("tokens", &Sizes::tokens)              ? &tokens_
                       : is("positions", &Sizes::tokens)         ? &positions_

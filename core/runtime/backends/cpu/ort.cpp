@@ -19,25 +19,16 @@ struct ApiBase {
   const char* (*version)();
 };
 
-// Beside our own libraries, or in the wheel that is installed beside ours.
-fs::path find_library() {
-  if (const char* path = std::getenv("TRTMC_ONNXRUNTIME"); path != nullptr && *path != 0)
-    return path;
-  const fs::path own = library_folder();
-  for (const fs::path& folder : {own, own.parent_path().parent_path() / "onnxruntime" / "capi"}) {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-      if (entry.path().filename().string().starts_with("libonnxruntime.so")) return entry.path();
-    }
-  }
-  fail("the cpu backend needs libonnxruntime, and there is none beside ", own.string(),
-       "; run `pip install onnxruntime`, or set TRTMC_ONNXRUNTIME to the library's path");
-}
-
 const ApiBase& base() {
   static const ApiBase* const loaded = [] {
     ::setenv("ORT_DISABLE_TELEMETRY", "1", 1);
-    const fs::path path = find_library();
+    const fs::path path =
+        find_library("TRTMC_ONNXRUNTIME", "libonnxruntime.so", "onnxruntime/capi");
+    if (path.empty()) {
+      fail("the cpu backend needs libonnxruntime, and there is none beside ",
+           library_folder().string(),
+           "; run `pip install onnxruntime`, or set TRTMC_ONNXRUNTIME to the library's path");
+    }
     void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     void* entry = library != nullptr ? ::dlsym(library, "OrtGetApiBase") : nullptr;
     if (entry == nullptr) fail("cannot load ONNX Runtime: ", ::dlerror());

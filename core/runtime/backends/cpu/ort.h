@@ -25,7 +25,7 @@ struct KernelContext;
 struct Attribute;
 struct Op;
 
-enum class Type : int { kFloat = 1, kInt32 = 6 };
+enum class Type : int { kFloat = 1, kUint8 = 2, kInt32 = 6 };
 
 /// `OrtCustomOp`. The entries left null are optional.
 struct CustomOp {

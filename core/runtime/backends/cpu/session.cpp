@@ -21,6 +21,11 @@ const ort::Env* environment() {
   return shared;
 }
 
+ort::Type type_of(const Port& port) {
+  if (port.element == Element::kUint8) return ort::Type::kUint8;
+  return port.is_int32() ? ort::Type::kInt32 : ort::Type::kFloat;
+}
+
 }  // namespace
 
 Session::Session(const Bundle& bundle, const std::string& graph, int threads)
@@ -50,7 +55,7 @@ void Session::open() {
   ort::SetIntraOpNumThreads(options.get(), state_.threads);
   ort::DisableMemPattern(options.get());  // it keeps a pattern for every shape it has seen
   // The model names a file, "weights", which is a section: so the bundle's own name never matters.
-  const std::string_view weights = bundle_.text(graph_ + ".weights");
+  const std::string_view weights = bundle_.text(description_.weights);
   const char* name = "weights";
   const char* data = weights.data();
   const std::size_t size = weights.size();
@@ -81,9 +86,9 @@ void Session::run(const Call& call, std::span<const Output> outputs,
   std::vector<const char*> names;
   const auto add = [&](const Port& port, const void* data) {
     const Shape shape = port.shape(call.sizes);
-    owned.push_back(ort::make<ort::OwnedValue>(
-        ort::CreateTensorWithDataAsOrtValue, memory_.get(), data, port.elements(call.sizes) * 4,
-        shape.data(), shape.size(), port.integer ? ort::Type::kInt32 : ort::Type::kFloat));
+    owned.push_back(ort::make<ort::OwnedValue>(ort::CreateTensorWithDataAsOrtValue, memory_.get(),
+                                               data, port.bytes(call.sizes), shape.data(),
+                                               shape.size(), type_of(port)));
     values.push_back(owned.back().get());
     names.push_back(port.name.c_str());
   };

@@ -20,8 +20,7 @@ std::vector<std::span<const std::byte>> bytes_of(std::span<const Port> ports, co
   std::vector<std::span<const std::byte>> inputs;
   inputs.reserve(ports.size());
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    inputs.emplace_back(static_cast<const std::byte*>(call.inputs[i]),
-                        4 * ports[i].elements(call.sizes));
+    inputs.emplace_back(static_cast<const std::byte*>(call.inputs[i]), ports[i].bytes(call.sizes));
   }
   return inputs;
 }

@@ -18,7 +18,7 @@ std::vector<Tensor> bound_tensors(const Description& description, const std::str
   std::vector<Tensor> tensors;
   const auto add = [&](const Port& port, bool input) {
     const Leading per_token = input ? Leading::kSequencesAndRows : Leading::kTokens;
-    tensors.push_back({port.name, port.integer ? "int32" : "float32", input,
+    tensors.push_back({port.name, port.is_int32() ? "int32" : "float32", input,
                        port.rows == &Sizes::tokens      ? per_token
                        : port.rows == &Sizes::sequences ? Leading::kSequences
                                                         : Leading::kOutputs,

@@ -28,7 +28,7 @@ class PaddedEngine final : public Engine {
     };
     table_ = table - inputs.begin();
     if (!description_.caches.empty()) return;  // `run` says to open it as a decoder
-    if (table == inputs.end() || !table->integer || table->rows != &Sizes::sequences ||
+    if (table == inputs.end() || !table->is_int32() || table->rows != &Sizes::sequences ||
         table->row_shape != Shape{2} || has(inputs, &Sizes::outputs) ||
         has(description_.outputs, &Sizes::outputs)) {
       runner_.network().bundle.damaged("its graph is not over packed sequences");

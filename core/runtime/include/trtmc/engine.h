@@ -26,6 +26,7 @@ struct Limits {
   std::int32_t step_tokens = 0;     ///< rows in one call
   std::int32_t step_sequences = 0;  ///< sequences in one call
   std::int32_t step_outputs = 0;    ///< rows that want logits in one decoder step
+  bool fixed_length = false;        ///< every sequence has `sequence_length` rows, as images do
 };
 
 /// A graph without state.
@@ -66,8 +67,9 @@ struct Sequence {
 /// Prefill, decode, batching and draft verification are all this one call.
 struct Step {
   std::span<const Sequence> sequences;
-  std::span<const Token> tokens;            ///< [rows], packed in the order of `sequences`
-  std::span<const float> embeddings;        ///< [rows, hidden], in place of tokens
+  std::span<const Token> tokens;  ///< [rows], packed in the order of `sequences`
+  /// [rows, hidden], for the rows whose token is -1, or for all if there are no tokens.
+  std::span<const float> embeddings;
   std::span<const std::int32_t> positions;  ///< [rows, axes]; empty counts up from each `start`
   bool logits = false;
   bool logprobs = false;
@@ -95,6 +97,7 @@ struct Capabilities {
   bool hidden_states = false;
   bool device_results = false;
   std::int32_t position_axes = 1;
+  std::int32_t page_tokens = 1;  ///< the cache is taken this many tokens at a time
 };
 
 /// A graph with per-sequence state, which the backend owns.
@@ -114,6 +117,11 @@ class Decoder {
   virtual Slot fork(Slot slot);
   /// Writes a slot's cross-attention state, once, before its first step.
   virtual void set_context(Slot slot, std::span<const NamedInput> inputs);
+  /// The same for several slots. `inputs` are those of the context graph, an encoder with one
+  /// sequence for each slot. The state takes its length from `free_tokens`, and forks share it.
+  virtual void set_contexts(std::span<const Slot> slots, std::span<const NamedInput> inputs);
+  /// What one call of `set_contexts` may hold.
+  virtual const Limits& context_limits() const;
   virtual void snapshot(Slot slot);
   virtual void restore(Slot slot);
 

@@ -8,6 +8,10 @@
 #include "trtmc/engine.h"
 #include "trtmc/error.h"
 #include "trtmc/task.h"
+#include "trtmc/tasks/forecasting.h"
+#include "trtmc/tasks/speech.h"
+#include "trtmc/tasks/text.h"
+#include "trtmc/tasks/vision.h"
 
 namespace trtmc {
 
@@ -15,6 +19,11 @@ std::string_view version();
 
 /// The folder of the runtime's own libraries.
 std::filesystem::path library_folder();
+
+/// The file that the environment's `variable` names, else one that starts with `prefix` in the
+/// runtime's own folder or in `wheel_folder` beside the package. Empty if there is none.
+std::filesystem::path find_library(const char* variable, std::string_view prefix,
+                                   std::string_view wheel_folder);
 
 /// Loads the bundle's family library, from the runtime's own folder or from TRTMC_FAMILY_PATH.
 /// The result implements every task of the bundle.
@@ -42,7 +51,7 @@ std::shared_ptr<T> load(const std::filesystem::path& path, const LoadOptions& op
 /// What libtrtmc_model_<name>.so exports, through TRTMC_FAMILY.
 struct Family {
   /// Changes whenever a family library must be compiled again.
-  static constexpr int kAbi = 1;
+  static constexpr int kAbi = 2;
   int abi = kAbi;
   std::unique_ptr<Task> (*create)(const Bundle&, const LoadOptions&) = nullptr;
 };

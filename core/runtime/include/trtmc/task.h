@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "trtmc/inputs.h"
 #include "trtmc/tensor.h"
 
 // What applications call. A loaded model implements one interface for each task of its bundle, and
@@ -57,6 +58,13 @@ struct GenerationOptions {
   bool chat_template = true;
   /// A JSON object of further variables for the chat template, such as `tools`.
   std::string template_args;
+  /// Above 1, beam search, whose text arrives at the end. Unset: the checkpoint's, or 1 if
+  /// sampling.
+  std::optional<std::int32_t> num_beams;
+  /// A finished beam's score is divided by its length to this power. Unset: the checkpoint's.
+  std::optional<float> length_penalty;
+  /// One for each image part of the messages. If they have none, these open the last user message.
+  std::vector<ImageInput> images;
 };
 
 struct GenerationRequest {
@@ -98,6 +106,9 @@ class TextGeneration : public virtual Task {
   virtual std::unique_ptr<Generation> start(std::span<const GenerationRequest> requests) = 0;
   /// The logits after each of the tokens: [tokens, vocabulary].
   virtual Array<float> logits(std::span<const Token> tokens) = 0;
+  /// The logits from which each of `answer` would be chosen after the prompt: [answer, vocabulary].
+  virtual Array<float> answer_logits(const GenerationRequest& request,
+                                     std::span<const Token> answer);
 
   GenerationResult generate(const Prompt& prompt, const GenerationOptions& options = {},
                             const OnText& on_text = {});

@@ -24,7 +24,8 @@ struct Array {
 struct NamedInput {
   std::string name;
   Shape shape;
-  std::variant<std::span<const std::int32_t>, std::span<const float>> values;
+  std::variant<std::span<const std::int32_t>, std::span<const float>, std::span<const std::uint8_t>>
+      values;
 };
 
 }  // namespace trtmc

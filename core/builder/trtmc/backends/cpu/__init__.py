@@ -1,9 +1,10 @@
 """The `cpu` backend: an ONNX model for ONNX Runtime, which fuses it further as it loads."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trtmc.backends import Target
-from trtmc.backends.description import Limits, describe, is_decoder
+from trtmc.backends.description import Limits, describe, is_decoder, store_weights
 from trtmc.bundle import BundleWriter
 from trtmc.errors import UsageError
 from trtmc.graph import Graph, Node
@@ -26,17 +27,18 @@ def resolve(
     return Target(backend, "fp32")
 
 
-def compile_graph(graph: Graph, writer: BundleWriter) -> None:
-    merge_linears(graph)
-    if is_decoder(graph):
-        graph.nodes = [_streamed(node) for node in graph.nodes]
-    stored = [tensor for tensor in graph.constants() if not is_small(tensor)]
-    weights = [(tensor.weight, tensor.dtype) for tensor in stored if tensor.weight]
-    offsets = writer.add_weights(f"{graph.name}.weights", weights)
-    model = to_onnx(graph, dict(zip(stored, offsets, strict=True)), _NATIVE)
-    writer.add(f"{graph.name}.onnx", model.SerializeToString())
-    limits = Limits.of(graph, tokens=512 if is_decoder(graph) else 1024, sequences=64)
-    writer.add_json(f"{graph.name}.engine", describe(graph, limits))
+def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
+    for graph in graphs:
+        merge_linears(graph)
+        if is_decoder(graph):
+            graph.nodes = [_streamed(node) for node in graph.nodes]
+    stored = [tensor for graph in graphs for tensor in graph.constants() if not is_small(tensor)]
+    section, offsets = store_weights(graphs, stored, writer)
+    for graph in graphs:
+        writer.add(f"{graph.name}.onnx", to_onnx(graph, offsets, _NATIVE).SerializeToString())
+        sequences = 8 if graph.fixed_length else 64
+        limits = Limits.of(graph, 512 if is_decoder(graph) else 1024, sequences)
+        writer.add_json(f"{graph.name}.engine", describe(graph, limits, section))
 
 
 def _streamed(node: Node) -> Node:

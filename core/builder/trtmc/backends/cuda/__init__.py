@@ -1,10 +1,11 @@
 """The `cuda` backend: Triton kernels compiled ahead of time, and a plan for launching them."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 from trtmc import _runtime
 from trtmc.backends import Target
-from trtmc.backends.description import Limits, describe, is_decoder
+from trtmc.backends.description import Limits, describe, is_decoder, store_weights
 from trtmc.backends.gpus import gpu_of, local_sm
 from trtmc.bundle import BundleWriter
 from trtmc.errors import Error
@@ -35,16 +36,25 @@ def resolve(
     return Target(backend, gpu_of(sm, backend).precision(precision, stored_dtype), sm)
 
 
-def compile_graph(graph: Graph, writer: BundleWriter) -> None:
+def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
     from trtmc.backends.cuda.cubins import compile_kernels
     from trtmc.backends.cuda.lowering import lower
     from trtmc.backends.cuda.sections import write_plan
 
-    assert graph.request.sm is not None
-    gpu = gpu_of(graph.request.sm, "cuda")
-    merge_linears(graph)
-    limits = Limits.of(graph, *((2048, 64) if is_decoder(graph) else (8192, 256)))
-    plan = lower(graph, limits, gpu)
-    cubins = compile_kernels([launch.kernel for launch in plan.launches], gpu)
-    write_plan(graph.name, plan, cubins, writer)
-    writer.add_json(f"{graph.name}.engine", describe(graph, limits))
+    assert graphs[0].request.sm is not None
+    gpu = gpu_of(graphs[0].request.sm, "cuda")
+    for graph in graphs:
+        merge_linears(graph)
+    plans = [lower(graph, _limits(graph), gpu) for graph in graphs]
+    cubins = compile_kernels([launch.kernel for plan in plans for launch in plan.launches], gpu)
+    constants = [tensor for plan in plans for tensor in plan.constants()]
+    section, offsets = store_weights(graphs, constants, writer)
+    for graph, plan in zip(graphs, plans, strict=True):
+        write_plan(graph.name, plan, cubins, offsets, writer)
+        writer.add_json(f"{graph.name}.engine", describe(graph, plan.limits, section))
+
+
+def _limits(graph: Graph) -> Limits:
+    if graph.fixed_length:
+        return Limits.of(graph, tokens=16384, sequences=64)
+    return Limits.of(graph, *((2048, 64) if is_decoder(graph) else (8192, 256)))

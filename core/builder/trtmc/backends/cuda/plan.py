@@ -122,6 +122,10 @@ class Plan:
                 self.views[tensor] = allocate(tensor.name, shape, tensor.dtype)
         return self.views[tensor]
 
+    def constants(self) -> list[Tensor]:
+        views = [a for launch in self.launches for a in launch.arguments if isinstance(a, View)]
+        return [view.buffer.constant for view in views if view.buffer.constant]
+
     def most(self, rows: int | str) -> int:
         return self.limits.rows()[rows] if isinstance(rows, str) else rows
 

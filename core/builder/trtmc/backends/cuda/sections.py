@@ -1,4 +1,4 @@
-"""Writes a plan, its cubins and its weights, in the format of docs/backends.md."""
+"""Writes a plan, with its cubins, in the format of docs/backends.md."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,17 +7,19 @@ from trtmc.backends.cuda.cubins import Cubin
 from trtmc.backends.cuda.memory import place_buffers
 from trtmc.backends.cuda.plan import Expr, Kernel, Plan, View
 from trtmc.bundle import BundleWriter
+from trtmc.graph import Tensor
 
 PLAN_FORMAT = 1
 
 
-def write_plan(name: str, plan: Plan, cubins: Mapping[Kernel, Cubin], writer: BundleWriter) -> None:
-    views = [
-        view for launch in plan.launches for view in launch.arguments if isinstance(view, View)
-    ]
-    constants = {view.buffer: tensor for view in views if (tensor := view.buffer.constant)}
-    weights = [(tensor.weight, tensor.dtype) for tensor in constants.values() if tensor.weight]
-    stored = dict(zip(constants, writer.add_weights(f"{name}.weights", weights), strict=True))
+def write_plan(
+    name: str,
+    plan: Plan,
+    compiled: Mapping[Kernel, Cubin],
+    stored: Mapping[Tensor, int],
+    writer: BundleWriter,
+) -> None:
+    cubins = {launch.kernel: compiled[launch.kernel] for launch in plan.launches}
     placed, arena_bytes = place_buffers(plan)
 
     def argument(value: View | Expr) -> dict[str, Any]:
@@ -26,8 +28,8 @@ def write_plan(name: str, plan: Plan, cubins: Mapping[Kernel, Cubin], writer: Bu
         offset = value.offset * value.dtype.itemsize
         if value.buffer.kind == "input":
             return {"input": value.buffer.name, "offset": offset}
-        if value.buffer.kind == "constant":
-            return {"weights": stored[value.buffer] + offset}
+        if value.buffer.constant:
+            return {"weights": stored[value.buffer.constant] + offset}
         return {"arena": placed[value.buffer] + offset}
 
     images, kernels = bytearray(), []

@@ -1,5 +1,7 @@
 """The `tensorrt` and `tensorrt-rtx` backends: TensorRT builds an engine from the portable graph."""
 
+from collections.abc import Sequence
+
 from trtmc.backends import Target
 from trtmc.backends.description import describe
 from trtmc.backends.gpus import gpu_of, local_sm
@@ -37,7 +39,12 @@ def resolve(
     return Target(backend, gpu.precision(precision, stored_dtype), sm)
 
 
-def compile_graph(graph: Graph, writer: BundleWriter) -> None:
+def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
+    for graph in graphs:  # an engine holds its own weights
+        _compile(graph, writer)
+
+
+def _compile(graph: Graph, writer: BundleWriter) -> None:
     assert graph.request.sm is not None
     product = Product.load(graph.request.backend)
     merge_linears(graph)

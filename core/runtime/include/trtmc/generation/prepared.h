@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "trtmc/bundle.h"
+#include "trtmc/engine.h"
+#include "trtmc/task.h"
+
+// The decode loop, for families that make their own prompts from images or audio.
+
+namespace trtmc {
+
+struct PreparedRequest {
+  std::vector<Token> prompt;
+  /// All but `system`, `chat_template`, `template_args` and `images` apply.
+  GenerationOptions options;
+  bool chat = false;  ///< it may run to the model's limit by default
+
+  /// What the decoder's context graph reads: its `tokens`, or one item of its `features`.
+  std::vector<Token> source_tokens;
+  Array<float> source_features;
+
+  /// [rows, hidden]: each `placeholder` in the prompt takes the next row instead of its own.
+  Array<float> embeddings;
+  Token placeholder = -1;
+
+  /// Given the prompt and the new tokens, changes the next token's logits before it is chosen. It
+  /// sees the tokens that the bundle's settings forbid at -infinity.
+  std::function<void(std::span<const Token>, std::span<float>)> edit_logits;
+};
+
+class PreparedGeneration {
+ public:
+  virtual ~PreparedGeneration() = default;
+  /// Checks every request, and runs nothing yet.
+  virtual std::unique_ptr<Generation> start(std::vector<PreparedRequest> requests) = 0;
+  /// The logits after each token of the prompt: [tokens, vocabulary].
+  virtual Array<float> logits(PreparedRequest request) = 0;
+  virtual const Limits& limits() const = 0;
+};
+
+/// Over the bundle's engine `decoder`, its `generation` settings and its tokenizer.
+std::unique_ptr<PreparedGeneration> open_generation(const Bundle& bundle,
+                                                    const LoadOptions& options);
+
+}  // namespace trtmc
