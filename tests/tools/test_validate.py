@@ -47,6 +47,12 @@ def test_what_cmake_leaves_in_and_beside_a_family_is_passed_over(family, validat
     assert validate() == []
 
 
+@pytest.mark.parametrize("task", ["fill-mask", "image-features", "transcription", "forecasting"])
+def test_a_manifest_may_have_any_task_with_objects_and_options(family, validate, task):
+    write(family / CASE, MANIFEST | {"task": task, "inputs": [{"a": 1}], "options": {"top_k": 2}})
+    assert validate() == []
+
+
 def test_a_manifest_that_no_test_runs_is_reported(family, validate):
     write(family / "tests/test_e2e.py", "")
     (problem,) = validate()
@@ -99,6 +105,8 @@ def test_a_familys_name_must_suit_a_library(family, validate):
         (CASE, MANIFEST | {"lane": "never"}, "expected premerge or nightly"),
         (CASE, MANIFEST | {"inputs": []}, "one or more strings"),
         (CASE, MANIFEST | {"inputs": "Hi"}, "one or more strings"),
+        (CASE, MANIFEST | {"inputs": [["Hi"]]}, "strings or objects"),
+        (CASE, MANIFEST | {"options": ["top_k"]}, "expected an object"),
         (CASE, MANIFEST | {"max_new_tokens": True}, "a positive integer"),
         (FP32, {}, "expected a JSON object"),
         (FP32, {"token_agreement": 0.8}, "token_agreement is unknown"),

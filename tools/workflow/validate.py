@@ -139,7 +139,9 @@ def _read_json(path: Path) -> Any:
 
 
 def _task_names() -> list[str]:
-    contract = (ROOT / "core/runtime/include/trtmc/task.h").read_text()
+    folder = ROOT / "core/runtime/include/trtmc"
+    headers = [folder / "task.h", *sorted(folder.glob("tasks/*.h"))]
+    contract = "".join(path.read_text() for path in headers)
     return re.findall(r'kName = "([^"]+)"', contract)
 
 
@@ -150,9 +152,10 @@ def _check_manifest(path: Path) -> Iterator[str]:
         "task": (f"one of {', '.join(tasks)}", lambda v: v in tasks),
         "lane": (" or ".join(LANES), lambda v: v in LANES),
         "inputs": (
-            "a list of one or more strings",
-            lambda v: isinstance(v, list) and v and all(isinstance(item, str) for item in v),
+            "a list of one or more strings or objects",
+            lambda v: isinstance(v, list) and v and all(isinstance(i, str | dict) for i in v),
         ),
+        "options": ("an object", lambda v: isinstance(v, dict)),
         "max_new_tokens": ("a positive integer", lambda v: type(v) is int and v > 0),
     }
     yield from _check_object(_read_json(path), rules, ("checkpoint", "task", "lane", "inputs"))
