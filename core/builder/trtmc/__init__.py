@@ -3,16 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from trtmc.errors import Error, UsageError
+from trtmc.errors import BatchError, Error, UsageError
 
 __all__ = [
+    "Answer",
+    "BatchError",
     "Deployment",
     "EncodedText",
+    "Entity",
     "Error",
+    "Forecast",
     "GenerationOptions",
     "GenerationResult",
+    "ImageFeatures",
     "Model",
+    "Prediction",
+    "Segment",
     "Stream",
+    "Transcript",
     "TruncationWarning",
     "UsageError",
     "__version__",
@@ -28,9 +36,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from trtmc.api.forecasting import Forecast
     from trtmc.api.generation import GenerationOptions, GenerationResult, Stream
     from trtmc.api.loading import inspect, load
-    from trtmc.api.model import EncodedText, Model, TruncationWarning
+    from trtmc.api.model import Model
+    from trtmc.api.results import Prediction, TruncationWarning
+    from trtmc.api.speech import Segment, Transcript
+    from trtmc.api.text import Answer, EncodedText, Entity
+    from trtmc.api.vision import ImageFeatures
     from trtmc.builder import build
     from trtmc.deployment import Deployment, deploy
     from trtmc.files import cache_folder
@@ -40,13 +53,20 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that running a bundle never pays for the builder's libraries.
     _HOMES = {
+        "Answer": "api.text",
         "Deployment": "deployment",
-        "EncodedText": "api.model",
+        "EncodedText": "api.text",
+        "Entity": "api.text",
+        "Forecast": "api.forecasting",
         "GenerationOptions": "api.generation",
         "GenerationResult": "api.generation",
+        "ImageFeatures": "api.vision",
         "Model": "api.model",
+        "Prediction": "api.results",
+        "Segment": "api.speech",
         "Stream": "api.generation",
-        "TruncationWarning": "api.model",
+        "Transcript": "api.speech",
+        "TruncationWarning": "api.results",
         "build": "builder",
         "cache_folder": "files",
         "cmake_folder": "installation",

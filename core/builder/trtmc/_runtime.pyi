@@ -9,6 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+_Image = Path | bytes | NDArray[np.uint8]
+_Prediction = tuple[str, int, float]
+_Transcript = tuple[str, str, float, list[tuple[float, float, str, list[int]]]]
+
 # ---------------------------------------------------------------------------- bundle.cpp
 
 def version() -> str: ...
@@ -53,6 +57,8 @@ class Limits:
     def step_sequences(self) -> int: ...
     @property
     def step_outputs(self) -> int: ...
+    @property
+    def fixed_length(self) -> bool: ...
 
 class Engine:
     def __init__(self, bundle: Bundle, name: str, threads: int = 0) -> None: ...
@@ -93,12 +99,40 @@ class StepResult:
     @property
     def logits(self) -> NDArray[np.float32]: ...
 
+class Capabilities:
+    @property
+    def paging(self) -> bool: ...
+    @property
+    def fork(self) -> bool: ...
+    @property
+    def rollback(self) -> bool: ...
+    @property
+    def mixed_steps(self) -> bool: ...
+    @property
+    def snapshots(self) -> bool: ...
+    @property
+    def context(self) -> bool: ...
+    @property
+    def embeddings(self) -> bool: ...
+    @property
+    def hidden_states(self) -> bool: ...
+    @property
+    def device_results(self) -> bool: ...
+    @property
+    def position_axes(self) -> int: ...
+    @property
+    def page_tokens(self) -> int: ...
+
 class Decoder:
     def __init__(
         self, bundle: Bundle, name: str, threads: int = 0, cache_share: float = 0.8
     ) -> None: ...
     @property
     def limits(self) -> Limits: ...
+    @property
+    def context_limits(self) -> Limits: ...
+    @property
+    def capabilities(self) -> Capabilities: ...
     @property
     def vocabulary(self) -> int: ...
     @property
@@ -107,12 +141,16 @@ class Decoder:
     def release(self, slot: int) -> None: ...
     def fork(self, slot: int) -> int: ...
     def length(self, slot: int) -> int: ...
+    def set_contexts(
+        self, slots: abc.Sequence[int], inputs: abc.Mapping[str, NDArray[Any]]
+    ) -> None: ...
     def step(
         self,
         sequences: abc.Sequence[Sequence],
         tokens: abc.Sequence[int],
         logits: bool = False,
         logprobs: bool = False,
+        embeddings: NDArray[np.float32] | None = None,
     ) -> StepResult: ...
 
 # ---------------------------------------------------------------------------- text.cpp
@@ -171,7 +209,14 @@ class GenerationOptions:
     system: str | None
     chat_template: bool
     template_args: str
+    num_beams: int | None
+    length_penalty: float | None
     def __init__(self) -> None: ...
+
+class GenerationRequest:
+    def __init__(
+        self, prompt: str | Messages | list[int], images: list[_Image], options: GenerationOptions
+    ) -> None: ...
 
 class GenerationResult:
     @property
@@ -193,10 +238,11 @@ class Stream:
 
 class TextGeneration:
     def __init__(self, model: Model) -> None: ...
-    def generate(
-        self, prompts: abc.Sequence[str | Messages | list[int]], options: GenerationOptions
-    ) -> list[GenerationResult]: ...
-    def stream(self, prompt: str | Messages | list[int], options: GenerationOptions) -> Stream: ...
+    def generate(self, requests: abc.Sequence[GenerationRequest]) -> list[GenerationResult]: ...
+    def stream(self, request: GenerationRequest) -> Stream: ...
+    def answer_logits(
+        self, request: GenerationRequest, answer: abc.Sequence[int]
+    ) -> NDArray[np.float32]: ...
     def logits(self, tokens: abc.Sequence[int]) -> NDArray[np.float32]: ...
 
 # ---------------------------------------------------------------------------- encoders.cpp
@@ -211,3 +257,48 @@ def embed(
 def encode(
     model: Model, inputs: abc.Sequence[str | TextPair | list[int]]
 ) -> list[tuple[list[int], NDArray[np.float32]]]: ...
+
+# ---------------------------------------------------------------------------- tasks.cpp
+
+# Each gives, for each input, the fields of its result or the message of its failure.
+
+def classify_texts(
+    model: Model, inputs: abc.Sequence[str | TextPair | list[int]], top_k: int, logits: bool
+) -> list[tuple[list[_Prediction], bool] | str]: ...
+def rerank(model: Model, pairs: abc.Sequence[TextPair]) -> list[tuple[float, bool] | str]: ...
+def tag(
+    model: Model, texts: abc.Sequence[str], aggregation: int
+) -> list[list[tuple[str, str, int, int, float]] | str]: ...
+def answer(
+    model: Model,
+    questions: abc.Sequence[TextPair],
+    top_k: int,
+    max_answer_tokens: int,
+    allow_no_answer: bool,
+) -> list[list[tuple[str, int, int, float]] | str]: ...
+def fill_mask(
+    model: Model, texts: abc.Sequence[str], top_k: int, logits: bool
+) -> list[list[list[_Prediction]] | str]: ...
+def classify_images(
+    model: Model, images: list[_Image], top_k: int, logits: bool
+) -> list[tuple[list[_Prediction], bool] | str]: ...
+def extract_features(
+    model: Model, images: list[_Image], hidden_states: bool
+) -> list[tuple[NDArray[np.float32], NDArray[np.float32] | None] | str]: ...
+def transcribe(
+    model: Model,
+    recordings: list[Path | bytes | NDArray[np.float32]],
+    sample_rate: int,
+    language: str | None,
+    translate: bool,
+    timestamps: bool,
+    min_new_tokens: int | None,
+    max_new_tokens: int | None,
+    on_progress: abc.Callable[[int, _Transcript, float], object] | None,
+) -> list[_Transcript | str]: ...
+def forecast(
+    model: Model,
+    series: abc.Sequence[NDArray[np.float64]],
+    horizon: int | None,
+    quantiles: abc.Sequence[float],
+) -> list[tuple[list[float], NDArray[np.float64]] | str]: ...

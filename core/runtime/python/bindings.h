@@ -23,12 +23,23 @@ void bind_engines(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_encoders(nb::module_& module);
+void bind_tasks(nb::module_& module);
+
+/// Each is a path, the bytes of a file, or uint8 [height, width, 3].
+std::vector<ImageInput> image_inputs(const nb::list& images);
+/// Each is a path, the bytes of a file, or float32 [samples] at `sample_rate`.
+std::vector<AudioInput> audio_inputs(const nb::list& recordings, std::int32_t sample_rate);
 
 /// A loaded bundle, from which each area takes its task.
 struct Model {
   Bundle bundle;
   std::shared_ptr<Task> tasks;
 };
+
+/// A message may quote a file name or a damaged bundle, and so need not be UTF-8.
+inline nb::object message_text(std::string_view message) {
+  return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+}
 
 /// Hands the values to NumPy without copying them.
 template <class T>

@@ -1,6 +1,7 @@
 // The Engine contract and the sampler, for operator tests and benchmarks.
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -17,6 +18,7 @@ namespace {
 
 using namespace nb::literals;
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Rows = nb::ndarray<const float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Logits = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // An engine serves one call at a time, and without the GIL nothing else sees to that.
@@ -72,11 +74,16 @@ NamedInput named_input(const std::string& name, const Input& array) {
   return input;
 }
 
-nb::list run(Guarded<Engine>& self, const std::map<std::string, Input>& arrays,
-             const std::vector<std::string>& outputs) {
+std::vector<NamedInput> named_inputs(const std::map<std::string, Input>& arrays) {
   std::vector<NamedInput> inputs;
   inputs.reserve(arrays.size());
   for (const auto& [name, array] : arrays) inputs.push_back(named_input(name, array));
+  return inputs;
+}
+
+nb::list run(Guarded<Engine>& self, const std::map<std::string, Input>& arrays,
+             const std::vector<std::string>& outputs) {
+  const std::vector<NamedInput> inputs = named_inputs(arrays);
   nb::list results;
   for (auto& output : self.call([&](Engine& engine) { return engine.run(inputs, outputs); })) {
     results.append(to_numpy(std::move(output)));
@@ -84,15 +91,21 @@ nb::list run(Guarded<Engine>& self, const std::map<std::string, Input>& arrays,
   return results;
 }
 
+void set_contexts(Guarded<Decoder>& self, const std::vector<Slot>& slots,
+                  const std::map<std::string, Input>& arrays) {
+  const std::vector<NamedInput> inputs = named_inputs(arrays);
+  self.call([&](Decoder& decoder) { decoder.set_contexts(slots, inputs); });
+}
+
 Outputs step(Guarded<Decoder>& self, const std::vector<OwnedSequence>& owned,
-             const std::vector<Token>& tokens, bool logits, bool logprobs) {
+             const std::vector<Token>& tokens, bool logits, bool logprobs,
+             const std::optional<Rows>& embeddings) {
   std::vector<Sequence> sequences;
   sequences.reserve(owned.size());
   for (const OwnedSequence& sequence : owned) sequences.push_back(sequence.view());
-  StepResult result = self.call([&](Decoder& decoder) {
-    return decoder.step(
-        {.sequences = sequences, .tokens = tokens, .logits = logits, .logprobs = logprobs});
-  });
+  Step step{.sequences = sequences, .tokens = tokens, .logits = logits, .logprobs = logprobs};
+  if (embeddings) step.embeddings = {embeddings->data(), embeddings->size()};
+  StepResult result = self.call([&](Decoder& decoder) { return decoder.step(step); });
   if (result.logits.shape.empty()) result.logits.shape = {0, self.fixed().vocabulary()};
   return {std::move(result.tokens), std::move(result.logprobs), to_numpy(std::move(result.logits))};
 }
@@ -134,6 +147,19 @@ void bind_decoder(nb::module_& module) {
       .def_ro("logprobs", &Outputs::logprobs)
       .def_ro("logits", &Outputs::logits);
 
+  nb::class_<Capabilities>(module, "Capabilities")
+      .def_ro("paging", &Capabilities::paging)
+      .def_ro("fork", &Capabilities::fork)
+      .def_ro("rollback", &Capabilities::rollback)
+      .def_ro("mixed_steps", &Capabilities::mixed_steps)
+      .def_ro("snapshots", &Capabilities::snapshots)
+      .def_ro("context", &Capabilities::context)
+      .def_ro("embeddings", &Capabilities::embeddings)
+      .def_ro("hidden_states", &Capabilities::hidden_states)
+      .def_ro("device_results", &Capabilities::device_results)
+      .def_ro("position_axes", &Capabilities::position_axes)
+      .def_ro("page_tokens", &Capabilities::page_tokens);
+
   using Self = Guarded<Decoder>;
   nb::class_<Self>(module, "Decoder")
       .def(
@@ -145,6 +171,8 @@ void bind_decoder(nb::module_& module) {
           },
           "bundle"_a, "name"_a, "threads"_a = 0, "cache_share"_a = 0.8)
       .def_prop_ro("limits", [](const Self& self) { return self.fixed().limits(); })
+      .def_prop_ro("context_limits", [](const Self& self) { return self.fixed().context_limits(); })
+      .def_prop_ro("capabilities", [](const Self& self) { return self.fixed().capabilities(); })
       .def_prop_ro("vocabulary", [](const Self& self) { return self.fixed().vocabulary(); })
       .def_prop_ro("free_tokens",
                    [](Self& self) { return self.call([](auto& it) { return it.free_tokens(); }); })
@@ -162,7 +190,9 @@ void bind_decoder(nb::module_& module) {
             return self.call([&](auto& it) { return it.length(slot); });
           },
           "slot"_a)
-      .def("step", &step, "sequences"_a, "tokens"_a, "logits"_a = false, "logprobs"_a = false);
+      .def("set_contexts", &set_contexts, "slots"_a, "inputs"_a)
+      .def("step", &step, "sequences"_a, "tokens"_a, "logits"_a = false, "logprobs"_a = false,
+           "embeddings"_a = nb::none());
 }
 
 }  // namespace
@@ -172,7 +202,8 @@ void bind_engines(nb::module_& module) {
       .def_ro("sequence_length", &Limits::sequence_length)
       .def_ro("step_tokens", &Limits::step_tokens)
       .def_ro("step_sequences", &Limits::step_sequences)
-      .def_ro("step_outputs", &Limits::step_outputs);
+      .def_ro("step_outputs", &Limits::step_outputs)
+      .def_ro("fixed_length", &Limits::fixed_length);
 
   using Self = Guarded<Engine>;
   nb::class_<Self>(module, "Engine")

@@ -33,10 +33,6 @@ struct Stream {
 
 using PythonPrompt = std::variant<std::string, MessagesJson, std::vector<Token>>;
 
-GenerationRequest request(PythonPrompt prompt, const GenerationOptions& options) {
-  return {std::visit([](auto& value) { return Prompt(std::move(value)); }, prompt), options};
-}
-
 void bind_values(nb::module_& module) {
   nb::class_<MessagesJson>(module, "Messages").def(nb::init<std::string>(), "json"_a);
 
@@ -54,7 +50,21 @@ void bind_values(nb::module_& module) {
       .def_rw("stop", &Options::stop)
       .def_rw("system", &Options::system)
       .def_rw("chat_template", &Options::chat_template)
-      .def_rw("template_args", &Options::template_args);
+      .def_rw("template_args", &Options::template_args)
+      .def_rw("num_beams", &Options::num_beams)
+      .def_rw("length_penalty", &Options::length_penalty);
+
+  nb::class_<GenerationRequest>(module, "GenerationRequest")
+      .def(
+          "__init__",
+          [](GenerationRequest* self, PythonPrompt prompt, const nb::list& images,
+             Options options) {
+            options.images = image_inputs(images);
+            new (self) GenerationRequest{
+                std::visit([](auto& value) { return Prompt(std::move(value)); }, prompt),
+                std::move(options)};
+          },
+          "prompt"_a, "images"_a, "options"_a);
 
   using Result = GenerationResult;
   nb::class_<Result>(module, "GenerationResult")
@@ -84,21 +94,23 @@ void bind_generation(nb::module_& module) {
           "model"_a)
       .def(
           "generate",
-          [](const Generator& self, std::vector<PythonPrompt> prompts,
-             const GenerationOptions& options) {
-            std::vector<GenerationRequest> requests;
-            requests.reserve(prompts.size());
-            for (auto& prompt : prompts) requests.push_back(request(std::move(prompt), options));
+          [](const Generator& self, const std::vector<GenerationRequest>& requests) {
             return without_gil([&] { return self.task->generate_batch(requests); });
           },
-          "prompts"_a, "options"_a)
+          "requests"_a)
       .def(
           "stream",
-          [](const Generator& self, PythonPrompt prompt, const GenerationOptions& options) {
-            const GenerationRequest one = request(std::move(prompt), options);
-            return Stream{self.task, without_gil([&] { return self.task->start({&one, 1}); })};
+          [](const Generator& self, const GenerationRequest& request) {
+            return Stream{self.task, without_gil([&] { return self.task->start({&request, 1}); })};
           },
-          "prompt"_a, "options"_a)
+          "request"_a)
+      .def(
+          "answer_logits",
+          [](const Generator& self, const GenerationRequest& request,
+             const std::vector<Token>& answer) {
+            return to_numpy(without_gil([&] { return self.task->answer_logits(request, answer); }));
+          },
+          "request"_a, "answer"_a)
       .def(
           "logits",
           [](const Generator& self, const std::vector<Token>& tokens) {

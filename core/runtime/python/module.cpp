@@ -1,15 +1,11 @@
-#include <cstring>
-
 #include "bindings.h"
 #include "trtmc/error.h"
 
 namespace trtmc::python {
 namespace {
 
-// A message may quote a file name or a damaged bundle, and so need not be UTF-8.
 void set_error(const char* kind, const char* message) {
-  const auto length = static_cast<Py_ssize_t>(std::strlen(message));
-  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message, length, "backslashreplace"));
+  const nb::object text = message_text(message);
   if (!text.is_valid()) return;
   const nb::object type = nb::module_::import_("trtmc.errors").attr(kind);
   PyErr_SetObject(type.ptr(), text.ptr());
@@ -39,4 +35,5 @@ NB_MODULE(_runtime, module) {
   bind_text(module);
   bind_generation(module);
   bind_encoders(module);
+  bind_tasks(module);
 }

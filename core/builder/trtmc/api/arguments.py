@@ -2,16 +2,16 @@
 
 import json
 import numbers
+import os
 import reprlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NoReturn, SupportsIndex
 
 from trtmc import _runtime
 from trtmc.errors import Error, UsageError
 
 TokenIds = Iterable[SupportsIndex]
-Messages = Iterable[Mapping[str, Any]]
-Prompt = str | Messages | TokenIds
 TextInput = str | tuple[str, str] | TokenIds
 
 _INT32 = range(-(2**31), 2**31)
@@ -38,6 +38,10 @@ def integer(name: str, value: Any, allowed: range = _INT32) -> int:
     return int(value)
 
 
+def optional_integer(name: str, value: object) -> int | None:
+    return None if value is None else integer(name, value)
+
+
 def number(name: str, value: Any) -> float:
     if not is_real(value) or not abs(value) < _LARGEST_FLOAT32:
         refuse(name, value, "a finite number")
@@ -61,6 +65,13 @@ def text(name: str, value: object) -> str:
             "decode its source with the right encoding"
         ) from None
     return str(value)
+
+
+def path(name: str, value: object) -> Path:
+    found = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(found, str) or not found or "\0" in found:
+        refuse(name, value, "a path")
+    return Path(found)
 
 
 def as_json(name: str, value: object) -> str:
@@ -96,14 +107,12 @@ def token_ids(name: str, value: object, expected: str = "a list of token ids") -
     return [integer("a token id", token) for token in ids]
 
 
-def prompt(value: object) -> str | _runtime.Messages | list[int]:
+def texts(name: str, value: object) -> tuple[list[str], bool]:
+    """The texts, and whether `value` was a single one rather than a list."""
     if isinstance(value, str):
-        return text("the prompt", value)
-    expected = "text, a list of messages or a list of token ids"
-    parts = items("the prompt", value, expected)
-    if parts and all(isinstance(part, Mapping) for part in parts):
-        return _runtime.Messages(as_json("the list of messages", parts))
-    return token_ids("the prompt", parts, expected)
+        return [text(name, value)], True
+    parts = items(name, value, "text or a list of texts")
+    return [text(f"{name}[{i}]", part) for i, part in enumerate(parts)], False
 
 
 def text_inputs(value: object) -> tuple[list[str | _runtime.TextPair | list[int]], bool]:
@@ -124,3 +133,14 @@ def _text_input(name: str, value: object) -> str | _runtime.TextPair | list[int]
     if len(parts) == 2 and all(isinstance(part, str) for part in parts):
         return _runtime.TextPair(text(name, parts[0]), text(name, parts[1]))
     return token_ids(name, parts, expected)
+
+
+def pairs(name: str, value: object, expected: str) -> list[_runtime.TextPair]:
+    found = []
+    for i, item in enumerate(items(name, value, expected)):
+        where = f"the pair at index {i}"
+        parts = items(where, item, "two texts")
+        if len(parts) != 2:
+            refuse(where, item, "two texts")
+        found.append(_runtime.TextPair(text(where, parts[0]), text(where, parts[1])))
+    return found

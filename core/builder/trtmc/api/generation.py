@@ -1,12 +1,20 @@
-"""The options, results and streams of text generation."""
+"""Text generation, with its options, results and streams."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypedDict
+from functools import cached_property
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
 
 from trtmc import _runtime
-from trtmc.api import arguments
+from trtmc.api import arguments, media
+from trtmc.api.arguments import TokenIds
+from trtmc.api.loaded import Loaded
+from trtmc.api.media import ImageInput
+from trtmc.api.prompts import Prompt, native_prompt
 from trtmc.errors import UsageError
 
 
@@ -32,6 +40,12 @@ class GenerationOptions(TypedDict, total=False):
     """False takes the prompt as plain text."""
     template_args: Mapping[str, Any] | None
     """Further variables for the chat template, such as `tools`."""
+    num_beams: int | None
+    """Above 1, beam search, whose text arrives at the end. By default the checkpoint's."""
+    length_penalty: float | None
+    """A finished beam's score is divided by its length to this power."""
+    images: ImageInput | Iterable[ImageInput] | None
+    """For the messages' empty image parts. If there are none, these open the last user message."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +96,42 @@ class Stream:
 
     def _result(self) -> GenerationResult:
         state = self._state
-        return state if isinstance(state, GenerationResult) else result_of(state.result())
+        return state if isinstance(state, GenerationResult) else _result_of(state.result())
 
 
-def result_of(native: _runtime.GenerationResult) -> GenerationResult:
+class GenerationTasks(Loaded):
+    def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> GenerationResult:
+        """Continue text or token ids, or answer messages. A chat model takes text as a message."""
+        return self.generate_batch([prompt], **options)[0]
+
+    def generate_batch(
+        self, prompts: Iterable[Prompt], **options: Unpack[GenerationOptions]
+    ) -> list[GenerationResult]:
+        """Run any number of prompts together, and give their results in order."""
+        batch = _requests(arguments.items("prompts", prompts, "a list of prompts"), options)
+        return [*map(_result_of, self._generation.generate(batch))]
+
+    def stream(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Stream:
+        """Like `generate`, a piece of text at a time. The arguments are checked at once."""
+        return Stream(self._generation.stream(*_requests([prompt], options)))
+
+    def logits(self, token_ids: TokenIds) -> NDArray[np.float32]:
+        """The logits after each token: [tokens, vocabulary]."""
+        return self._generation.logits(arguments.token_ids("token_ids", token_ids))
+
+    def answer_logits(
+        self, prompt: Prompt, answer_token_ids: TokenIds, **options: Unpack[GenerationOptions]
+    ) -> NDArray[np.float32]:
+        """The logits from which each token of an answer would be chosen: [answer, vocabulary]."""
+        answer = arguments.token_ids("answer_token_ids", answer_token_ids)
+        return self._generation.answer_logits(_requests([prompt], options)[0], answer)
+
+    @cached_property
+    def _generation(self) -> _runtime.TextGeneration:
+        return _runtime.TextGeneration(self._native)
+
+
+def _result_of(native: _runtime.GenerationResult) -> GenerationResult:
     return GenerationResult(
         native.text,
         native.token_ids,
@@ -120,15 +166,22 @@ _CONVERTERS: Mapping[str, Callable[[str, Any], object]] = {
     "system": arguments.text,
     "chat_template": arguments.flag,
     "template_args": _template_args,
+    "num_beams": arguments.integer,
+    "length_penalty": arguments.number,
+    "images": lambda name, value: media.images(value)[0],
 }
 
 
-def native_options(options: GenerationOptions) -> _runtime.GenerationOptions:
+def _requests(prompts: list[Any], options: GenerationOptions) -> list[_runtime.GenerationRequest]:
     """Checks the types; the runtime checks the ranges."""
-    native = _runtime.GenerationOptions()
+    values: dict[str, Any] = {}
     for name, value in options.items():
         if name not in _CONVERTERS:
             raise UsageError(f"{name} is not a generation option; use {', '.join(_CONVERTERS)}")
         if value is not None:
-            setattr(native, name, _CONVERTERS[name](name, value))
-    return native
+            values[name] = _CONVERTERS[name](name, value)
+    images = values.pop("images", [])
+    native = _runtime.GenerationOptions()
+    for name, value in values.items():
+        setattr(native, name, value)
+    return [_runtime.GenerationRequest(*native_prompt(one, images), native) for one in prompts]

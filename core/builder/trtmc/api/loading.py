@@ -12,6 +12,7 @@ from trtmc.api.model import Model
 from trtmc.errors import UsageError
 
 _LOAD_OPTIONS = ("threads", "device", "cache_share")
+checked_path = arguments.path
 
 
 def load(
@@ -65,10 +66,3 @@ def bundle_path(
     if unknown := ", ".join(sorted(build_options.keys() - known)):
         raise UsageError(f"{caller} takes no {unknown}; use {', '.join([*other_options, *known])}")
     return cached_bundle(model, **build_options)
-
-
-def checked_path(name: str, value: object) -> Path:
-    path = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(path, str) or not path or "\0" in path:
-        arguments.refuse(name, value, "a path")
-    return Path(path)
