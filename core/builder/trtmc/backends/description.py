@@ -50,6 +50,11 @@ def caches(graph: Graph, op: str = "trtmc.CachedAttention") -> list[dict[str, in
     ]
 
 
+def context_caches(graph: Graph) -> list[dict[str, int]]:
+    """Those that a decoder reads, or that its context graph writes."""
+    return caches(graph, "trtmc.CrossAttention") or caches(graph, "trtmc.WriteContext")
+
+
 def is_decoder(graph: Graph) -> bool:
     return bool(caches(graph))
 
@@ -80,5 +85,5 @@ def describe(graph: Graph, limits: Limits, weights: str | None = None) -> dict[s
         "inputs": [port(tensor) for tensor in graph.inputs()],
         "outputs": [port(tensor) for tensor in graph.outputs.values()],
         "caches": caches(graph),
-        "context_caches": caches(graph, "trtmc.CrossAttention"),
+        "context_caches": context_caches(graph),
     } | ({"weights": weights} if weights else {})

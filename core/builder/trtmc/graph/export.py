@@ -37,6 +37,9 @@ def to_onnx(
             outputs += definition.outputs
             continue
         names = [[tensor.name for tensor in side] for side in (node.inputs, node.outputs)]
+        if not node.outputs:  # a node runs only for the sake of an output
+            names[1] = [node.name]
+            outputs.append(helper.make_tensor_value_info(node.name, onnx.TensorProto.FLOAT, [1, 1]))
         nodes.append(
             helper.make_node(op, names[0], names[1], node.name, domain=domain, **node.attributes)
         )
@@ -45,7 +48,9 @@ def to_onnx(
     constants = [_initializer(tensor, offsets.get(tensor)) for tensor in graph.constants()]
     body = helper.make_graph(nodes, graph.name, inputs, outputs, constants, value_info=known)
     portable.pad_inputs(body)
-    opsets = [helper.make_opsetid("", OPSET), *([helper.make_opsetid("trtmc", 1)] if known else [])]
+    opsets = [helper.make_opsetid("", OPSET)]
+    if any(node.domain for node in nodes):
+        opsets.append(helper.make_opsetid("trtmc", 1))
     return helper.make_model(body, opset_imports=opsets, ir_version=11, producer_name="trtmc")
 
 

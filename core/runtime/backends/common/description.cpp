@@ -84,7 +84,7 @@ std::int64_t Port::bytes(const Sizes& sizes) const {
   return elements(sizes) * (element == Element::kUint8 ? 1 : 4);
 }
 
-Description::Description(const Bundle& bundle, const std::string& graph) {
+Description::Description(const Bundle& bundle, const std::string& graph) : name(graph) {
   try {
     const json root = json::parse(bundle.text(graph + ".engine"));
     const json& most = root.at("limits");
@@ -151,9 +151,13 @@ Call Description::bind(std::span<const NamedInput> given) const {
   return call;
 }
 
-std::size_t Description::output(const std::string& name) const {
-  const auto found = std::ranges::find(outputs, name, &Port::name);
-  if (found == outputs.end()) fail("the graph has no output ", name);
+std::size_t Description::input(const std::string& port) const {
+  return std::ranges::find(inputs, port, &Port::name) - inputs.begin();
+}
+
+std::size_t Description::output(const std::string& port) const {
+  const auto found = std::ranges::find(outputs, port, &Port::name);
+  if (found == outputs.end()) fail("the graph has no output ", port);
   return found - outputs.begin();
 }
 
@@ -161,8 +165,8 @@ std::vector<Array<float>> Description::allocate(std::span<const std::string> nam
                                                 const Sizes& sizes) const {
   std::vector<Array<float>> arrays;
   arrays.reserve(names.size());
-  for (const std::string& name : names) {
-    const Port& port = outputs[output(name)];
+  for (const std::string& wanted : names) {
+    const Port& port = outputs[output(wanted)];
     arrays.push_back({port.shape(sizes), std::vector<float>(port.elements(sizes))});
   }
   return arrays;
@@ -170,9 +174,12 @@ std::vector<Array<float>> Description::allocate(std::span<const std::string> nam
 
 std::int64_t Description::page_bytes() const {
   if (caches.empty()) fail("this graph has no cache, so it is not a decoder");
-  std::int64_t elements = 0;
-  for (const CacheShape& cache : caches) elements += cache.token_elements();
-  return elements * element_bytes * kPageTokens;
+  const auto elements = [](std::span<const CacheShape> shapes) {
+    std::int64_t total = 0;
+    for (const CacheShape& shape : shapes) total += shape.token_elements();
+    return total;
+  };
+  return std::max(elements(caches), elements(context_caches)) * element_bytes * kPageTokens;
 }
 
 }  // namespace trtmc

@@ -54,20 +54,23 @@ struct Description {
 
   /// Checks the inputs' types, shapes and packing against the graph and its limits.
   Call bind(std::span<const NamedInput> given) const;
+  /// Index into `inputs`, or its size if the graph does not read that one.
+  std::size_t input(const std::string& port) const;
   /// Index into `outputs`.
-  std::size_t output(const std::string& name) const;
+  std::size_t output(const std::string& port) const;
   /// Room for the named outputs of a call.
   std::vector<Array<float>> allocate(std::span<const std::string> names, const Sizes& sizes) const;
-  /// The size of a page of all caches. Throws if there is no cache.
+  /// The size of a page, which holds all caches or all context caches. Throws if there is no cache.
   std::int64_t page_bytes() const;
 
+  std::string name;  ///< of the graph
   Limits limits;
   std::int64_t element_bytes = 0;
   std::vector<Port> inputs;
   std::vector<std::string> input_names;
   std::vector<Port> outputs;
   std::vector<CacheShape> caches;
-  std::vector<CacheShape> context_caches;  ///< of a decoder's cross-attention
+  std::vector<CacheShape> context_caches;  ///< that a decoder reads, or its context graph writes
   std::string weights;                     ///< the section, which graphs may share
 };
 

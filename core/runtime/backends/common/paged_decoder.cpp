@@ -1,22 +1,74 @@
 #include "common/paged_decoder.h"
 
+#include "trtmc/error.h"
+
 namespace trtmc {
 
 PagedDecoder::PagedDecoder(const Bundle& bundle, const Description& description,
                            std::unique_ptr<PageMemory> memory)
-    : limits_(description.limits), table_(std::move(memory)), packer_(bundle, description) {}
+    : limits_(description.limits),
+      table_(std::move(memory)),
+      packer_(bundle, description),
+      capabilities_{.paging = true,
+                    .fork = true,
+                    .rollback = true,
+                    .mixed_steps = true,
+                    .context = !description.context_caches.empty(),
+                    .embeddings = packer_.takes_embeddings(),
+                    .page_tokens = kPageTokens} {
+  if (capabilities_.context) context_.emplace(bundle, description);
+}
+
+const Description& PagedDecoder::context_description() const {
+  if (!context_) fail("this decoder has no cross-attention context");
+  return context_->description();
+}
+
+void PagedDecoder::write_context(const Call& /*call*/,
+                                 std::span<const PageMemory::Address> /*pages*/) {
+  fail("this backend cannot write a cross-attention context");
+}
+
+std::int32_t PagedDecoder::list(std::span<const PageMemory::Address> pages) {
+  const auto first = static_cast<std::int32_t>(pages_.size());
+  pages_.insert(pages_.end(), pages.begin(), pages.end());
+  return first;
+}
+
+void PagedDecoder::set_contexts(std::span<const Slot> slots, std::span<const NamedInput> inputs) {
+  if (!context_) return Decoder::set_contexts(slots, inputs);
+  const Call call = context_->bind(slots, inputs);
+  for (const Slot slot : slots) ContextGraph::check_new(slot, table_.context_length(slot));
+  table_.add_contexts(slots, context_->lengths());
+  try {
+    pages_.clear();
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      context_->place(i, list(table_.context_pages(slots[i])));
+    }
+    write_context(call, pages_);
+  } catch (...) {
+    for (const Slot slot : slots) table_.drop_context(slot);
+    throw;
+  }
+}
 
 StepResult PagedDecoder::step(const Step& step) {
   packer_.check(step, *this);
+  const auto with_context = step.sequences.first(context_ ? step.sequences.size() : 0);
+  for (const Sequence& sequence : with_context) {
+    ContextGraph::check_set(sequence.slot, table_.context_length(sequence.slot));
+  }
   table_.extend(step.sequences);
   packer_.clear();
   pages_.clear();
   std::size_t row = 0;
   for (const Sequence& sequence : step.sequences) {
-    packer_.add(step, sequence, row, static_cast<std::int32_t>(pages_.size()));
-    const auto pages = table_.pages(sequence.slot);
-    pages_.insert(pages_.end(), pages.begin(), pages.end());
+    packer_.add(step, sequence, row, list(table_.pages(sequence.slot)));
     row += sequence.count;
+  }
+  for (const Sequence& sequence : with_context) {
+    packer_.add_context(table_.context_length(sequence.slot),
+                        list(table_.context_pages(sequence.slot)));
   }
   return execute(step, {packer_.finish(), pages_, packer_.outputs()});
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "common/context_graph.h"
 #include "common/description.h"
 #include "common/pages.h"
 #include "common/step_packer.h"
@@ -13,7 +15,8 @@ namespace trtmc {
 /// A step as the graph's inputs.
 struct PackedStep {
   const Call& call;
-  /// Every sequence's pages, end to end. Column 3 of the input `sequences` indexes it.
+  /// Every sequence's pages, end to end. Column 3 of the input `sequences` indexes it. The pages of
+  /// their contexts follow, and column 1 of the input `contexts` indexes those.
   std::span<const PageMemory::Address> pages;
   /// The rows that want a token. A graph needs at least one, so `call.sizes.outputs` is 1 for none.
   std::span<const OutputRow> outputs;
@@ -23,27 +26,35 @@ struct PackedStep {
 class PagedDecoder : public Decoder {
  public:
   const Limits& limits() const final { return limits_; }
-  const Capabilities& capabilities() const final { return kCapabilities; }
+  const Capabilities& capabilities() const final { return capabilities_; }
   std::int32_t vocabulary() const final { return packer_.vocabulary(); }
   std::int64_t free_tokens() const final { return table_.free_tokens(); }
   Slot acquire() final { return table_.acquire(); }
   void release(Slot slot) noexcept final { table_.release(slot); }
   std::int32_t length(Slot slot) const final { return table_.length(slot); }
   Slot fork(Slot slot) final { return table_.fork(slot); }
+  void set_contexts(std::span<const Slot> slots, std::span<const NamedInput> inputs) final;
+  const Limits& context_limits() const final { return context_description().limits; }
   StepResult step(const Step& step) final;
 
  protected:
   PagedDecoder(const Bundle& bundle, const Description& description,
                std::unique_ptr<PageMemory> memory);
   virtual StepResult execute(const Step& step, const PackedStep& packed) = 0;
+  /// Runs the context graph. Column 1 of its input `contexts` indexes `pages`.
+  virtual void write_context(const Call& call, std::span<const PageMemory::Address> pages);
+  /// Throws if the decoder has no context.
+  const Description& context_description() const;
 
  private:
-  static constexpr Capabilities kCapabilities{
-      .paging = true, .fork = true, .rollback = true, .mixed_steps = true};
+  /// Adds pages to the call's list, and gives the index of the first.
+  std::int32_t list(std::span<const PageMemory::Address> pages);
 
   Limits limits_;
   PageTable table_;
   StepPacker packer_;
+  Capabilities capabilities_;
+  std::optional<ContextGraph> context_;
   std::vector<PageMemory::Address> pages_;
 };
 

@@ -29,13 +29,15 @@ Slot PageTable::fork(Slot slot) {
   State state = at(slot);
   const Slot child = acquire();
   for (const Address page : state.pages) ++owners_[page];
+  for (const Address page : state.context) ++owners_[page];
   slots_[child] = std::move(state);
   return child;
 }
 
 void PageTable::release(Slot slot) noexcept {
   if (slot < 0 || slot >= std::ssize(slots_)) return;
-  keep_first(slots_[slot], 0);
+  keep_first(slots_[slot].pages, 0);
+  drop_context(slot);
   slots_[slot] = {};
 }
 
@@ -50,10 +52,37 @@ PageTable::Address PageTable::take() {
   return page;
 }
 
-void PageTable::keep_first(State& state, std::size_t pages) noexcept {
-  for (; state.pages.size() > pages; state.pages.pop_back()) {
-    if (--owners_[state.pages.back()] == 0) spare_.push_back(state.pages.back());
+void PageTable::keep_first(std::vector<Address>& pages, std::size_t count) noexcept {
+  for (; pages.size() > count; pages.pop_back()) {
+    if (--owners_[pages.back()] == 0) spare_.push_back(pages.back());
   }
+}
+
+void PageTable::reserve(std::int64_t pages) {
+  if (pages * kPageTokens > free_tokens()) {
+    fail("the cache is full at ", memory_->capacity() * kPageTokens,
+         " tokens; run fewer or shorter sequences at once, or raise the cache's share of memory");
+  }
+  while (std::ssize(spare_) < pages) {
+    spare_.push_back(memory_->allocate());
+    owners_[spare_.back()] = 0;
+  }
+}
+
+void PageTable::add_contexts(std::span<const Slot> slots, std::span<const std::int32_t> lengths) {
+  std::size_t needed = 0;
+  for (const std::int32_t length : lengths) needed += pages_for(length);
+  reserve(static_cast<std::int64_t>(needed));
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    State& state = slots_[slots[i]];
+    state.context_length = lengths[i];
+    while (state.context.size() < pages_for(lengths[i])) state.context.push_back(take());
+  }
+}
+
+void PageTable::drop_context(Slot slot) noexcept {
+  keep_first(slots_[slot].context, 0);
+  slots_[slot].context_length = 0;
 }
 
 void PageTable::extend(std::span<const Sequence> sequences) {
@@ -65,18 +94,11 @@ void PageTable::extend(std::span<const Sequence> sequences) {
       if (i >= pages.size() || owners_[pages[i]] > 1) ++needed;
     }
   }
-  if (needed * kPageTokens > free_tokens()) {
-    fail("the cache is full at ", memory_->capacity() * kPageTokens,
-         " tokens; run fewer or shorter sequences at once, or raise the cache's share of memory");
-  }
-  while (std::ssize(spare_) < needed) {
-    spare_.push_back(memory_->allocate());
-    owners_[spare_.back()] = 0;
-  }
+  reserve(needed);
 
   for (const Sequence& sequence : sequences) {
     State& state = slots_[sequence.slot];
-    keep_first(state, pages_for(sequence.start));
+    keep_first(state.pages, pages_for(sequence.start));
     if (sequence.start % kPageTokens != 0 && owners_[state.pages.back()] > 1) {
       const Address shared = state.pages.back();
       --owners_[shared];

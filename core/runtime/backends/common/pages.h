@@ -37,22 +37,31 @@ class PageTable {
   void release(Slot slot) noexcept;
   std::int32_t length(Slot slot) const { return at(slot).length; }
   std::span<const Address> pages(Slot slot) const { return at(slot).pages; }
+  std::int32_t context_length(Slot slot) const { return at(slot).context_length; }
+  std::span<const Address> context_pages(Slot slot) const { return at(slot).context; }
   std::int64_t free_tokens() const;
 
   /// Gives each slot pages of its own for the rows of its sequence, and its new length. If there is
   /// no room it throws, and changes nothing.
   void extend(std::span<const Sequence> sequences);
+  /// Gives each slot, which has no context yet, pages for one of that length. It too changes
+  /// nothing if there is no room.
+  void add_contexts(std::span<const Slot> slots, std::span<const std::int32_t> lengths);
+  void drop_context(Slot slot) noexcept;
 
  private:
   struct State {
     bool open = false;
     std::int32_t length = 0;
     std::vector<Address> pages;
+    std::int32_t context_length = 0;
+    std::vector<Address> context;
   };
 
   const State& at(Slot slot) const;
+  void reserve(std::int64_t pages);
   Address take();
-  void keep_first(State& state, std::size_t pages) noexcept;
+  void keep_first(std::vector<Address>& pages, std::size_t count) noexcept;
 
   std::unique_ptr<PageMemory> memory_;
   std::vector<State> slots_;

@@ -15,6 +15,12 @@ StepPacker::StepPacker(const Bundle& bundle, const Description& description) {
   vocabulary_ = static_cast<std::int32_t>(logits.row_shape[0]);
 
   for (const Port& port : description.inputs) {
+    if (port.name == "embeddings" && port.element == Element::kFloat32 &&
+        port.rows == &Sizes::tokens && port.row_shape.size() == 1) {
+      embedding_width_ = port.row_shape[0];
+      inputs_.push_back(nullptr);
+      continue;
+    }
     const auto is = [&](const char* name, std::int32_t Sizes::* rows, const Shape& row_shape = {}) {
       return port.name == name && port.is_int32() && port.rows == rows &&
              port.row_shape == row_shape;
@@ -24,6 +30,7 @@ StepPacker::StepPacker(const Bundle& bundle, const Description& description) {
                       : is("lengths", &Sizes::tokens)           ? &lengths_
                       : is("output_rows", &Sizes::outputs)      ? &output_rows_
                       : is("sequences", &Sizes::sequences, {4}) ? &sequences_
+                      : is("contexts", &Sizes::sequences, {2})  ? &contexts_
                                                                 : nullptr);
     if (inputs_.back() == nullptr) bundle.damaged("its decoder has an unknown input " + port.name);
   }
@@ -51,7 +58,8 @@ void StepPacker::check(const Sequence& sequence, const Decoder& decoder) const {
 
 void StepPacker::check(const Step& step, const Decoder& decoder) const {
   const Limits& limits = decoder.limits();
-  if (!step.embeddings.empty()) fail("this decoder takes token ids, not embeddings");
+  const bool embedded = !step.embeddings.empty();
+  if (embedded && !takes_embeddings()) fail("this decoder takes token ids, not embeddings");
   if (!step.boundaries.empty()) fail("this decoder does not give hidden states");
   if (step.stay_on_device) fail("this decoder does not keep results on the device");
 
@@ -75,20 +83,31 @@ void StepPacker::check(const Step& step, const Decoder& decoder) const {
   within("rows", rows, 1, limits.step_tokens);
   within("outputs", outputs, 0, limits.step_outputs);
 
-  const auto each_below = [&](const char* what, std::span<const std::int32_t> values, int end) {
+  const auto each_within = [&](const char* what, std::span<const std::int32_t> values, int least,
+                               int end) {
     if (std::ssize(values) != rows)
       fail("a step has ", rows, " rows and ", values.size(), " ", what, "s");
     for (const std::int32_t value : values) {
-      if (value < 0 || value >= end) fail(what, " ", value, " is outside 0 to ", end - 1);
+      if (value < least || value >= end) {
+        fail(what, " ", value, " is outside ", least, " to ", end - 1);
+      }
     }
   };
-  each_below("token", step.tokens, vocabulary_);
-  if (!step.positions.empty()) each_below("position", step.positions, limits.sequence_length);
+  if (embedded && std::ssize(step.embeddings) != rows * embedding_width_) {
+    fail("a step has ", step.embeddings.size(), " values of embeddings; expected ", rows,
+         " rows of ", embedding_width_);
+  }
+  if (!embedded || !step.tokens.empty()) {
+    each_within("token", step.tokens, embedded ? -1 : 0, vocabulary_);
+  }
+  if (!step.positions.empty()) each_within("position", step.positions, 0, limits.sequence_length);
 }
 
 void StepPacker::clear() {
-  for (auto* values : {&tokens_, &positions_, &lengths_, &output_rows_, &sequences_})
+  for (auto* values : {&tokens_, &positions_, &lengths_, &output_rows_, &sequences_, &contexts_}) {
     values->clear();
+  }
+  embeddings_.clear();
   outputs_.clear();
   call_.sizes = {};
 }
@@ -97,10 +116,17 @@ void StepPacker::add(const Step& step, const Sequence& sequence, std::size_t fir
                      std::int32_t cache) {
   Sizes& sizes = call_.sizes;
   sequences_.insert(sequences_.end(), {sizes.tokens, sequence.count, sequence.start, cache});
+  if (step.embeddings.empty()) {
+    embeddings_.resize((sizes.tokens + sequence.count) * embedding_width_);
+  } else {
+    const auto given =
+        step.embeddings.subspan(first_row * embedding_width_, sequence.count * embedding_width_);
+    embeddings_.insert(embeddings_.end(), given.begin(), given.end());
+  }
   const std::int32_t end = sequence.start + sequence.count;
   for (std::int32_t position = sequence.start; position < end; ++position, ++sizes.tokens) {
     const std::size_t row = first_row + (position - sequence.start);
-    tokens_.push_back(step.tokens[row]);
+    tokens_.push_back(step.tokens.empty() ? -1 : step.tokens[row]);
     positions_.push_back(step.positions.empty() ? position : step.positions[row]);
     lengths_.push_back(std::max(end, sequence.prompt_length));
     if (position < end - sequence.outputs) continue;
@@ -114,14 +140,25 @@ void StepPacker::add(const Step& step, const Sequence& sequence, std::size_t fir
 void StepPacker::add_idle(std::int32_t start) {
   sequences_.insert(sequences_.end(), {call_.sizes.tokens++, 0, start, 0});
   for (auto* values : {&tokens_, &positions_, &lengths_}) values->push_back(0);
+  embeddings_.resize(call_.sizes.tokens * embedding_width_);
   ++call_.sizes.sequences;
+}
+
+void StepPacker::add_context(std::int32_t rows, std::int32_t where) {
+  contexts_.insert(contexts_.end(), {rows, where});
 }
 
 const Call& StepPacker::finish() {
   if (output_rows_.empty()) output_rows_.push_back(0);
   call_.sizes.outputs = static_cast<std::int32_t>(output_rows_.size());
   call_.inputs.clear();
-  for (const auto* input : inputs_) call_.inputs.push_back(input->data());
+  for (const auto* input : inputs_) {
+    if (input == nullptr) {
+      call_.inputs.push_back(embeddings_.data());
+    } else {
+      call_.inputs.push_back(input->data());
+    }
+  }
   return call_;
 }
 

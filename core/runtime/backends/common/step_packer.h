@@ -23,6 +23,7 @@ class StepPacker {
   StepPacker& operator=(const StepPacker&) = delete;
 
   std::int32_t vocabulary() const { return vocabulary_; }
+  bool takes_embeddings() const { return embedding_width_ > 0; }
   /// Throws unless the decoder, as its slots are now, can take the step.
   void check(const Step& step, const Decoder& decoder) const;
 
@@ -32,6 +33,8 @@ class StepPacker {
   void add(const Step& step, const Sequence& sequence, std::size_t first_row, std::int32_t cache);
   /// Adds one row of padding, as a sequence with no real rows, which writes at `start`.
   void add_idle(std::int32_t start);
+  /// Adds the next sequence's row of the input `contexts`.
+  void add_context(std::int32_t rows, std::int32_t where);
   /// A graph needs at least one output row, so `sizes.outputs` is 1 when none is wanted.
   const Call& finish();
   std::span<const OutputRow> outputs() const { return outputs_; }
@@ -40,10 +43,12 @@ class StepPacker {
   void check(const Sequence& sequence, const Decoder& decoder) const;
 
   std::int32_t vocabulary_ = 0;
+  std::int64_t embedding_width_ = 0;
   Call call_;
   std::vector<OutputRow> outputs_;
-  std::vector<std::int32_t> tokens_, positions_, lengths_, output_rows_, sequences_;
-  std::vector<const std::vector<std::int32_t>*> inputs_;
+  std::vector<std::int32_t> tokens_, positions_, lengths_, output_rows_, sequences_, contexts_;
+  std::vector<float> embeddings_;
+  std::vector<const std::vector<std::int32_t>*> inputs_;  // null for `embeddings_`
 };
 
 }  // namespace trtmc

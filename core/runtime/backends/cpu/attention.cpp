@@ -46,8 +46,26 @@ TRTMC_INLINE float* value_at(const AttentionJob& job, Index kv_head, Index token
          (kv_head * kPageTokens + token % kPageTokens) * job.shape.value_width;
 }
 
-// Turns the first `length` scores into unnormalised weights, and the rest into zeros.
-TRTMC_INLINE float softmax(float* scores, Index length, Index padded) {
+// To the scores of the keys [from, to).
+TRTMC_INLINE void add_biases(const AttentionJob& job, Index head, Index position, Index from,
+                             Index to, float* scores) {
+  if (job.relative_bias != nullptr) {
+    const float* centre = job.relative_bias + head * (2 * job.span + 1) + job.span;
+    const Index near = std::clamp(position - job.span, from, to);
+    const Index far = std::clamp(position + job.span, from, to);
+    for (Index key = from; key < near; ++key) scores[key] += centre[-job.span];
+    for (Index key = near; key < far; ++key) scores[key] += centre[key - position];
+    for (Index key = far; key < to; ++key) scores[key] += centre[job.span];
+  }
+  if (job.key_bias != nullptr) {
+    // Finite, so that a query whose keys are all hidden still has weights.
+    for (Index key = from; key < to; ++key) scores[key] += std::max(job.key_bias[key], -1e30F);
+  }
+}
+
+// Turns the scores [from, length) into unnormalised weights, and the rest into zeros.
+TRTMC_INLINE float softmax(float* scores, Index from, Index length, Index padded) {
+  std::fill(scores, scores + from, -std::numeric_limits<float>::infinity());
   std::fill(scores + length, scores + padded, -std::numeric_limits<float>::infinity());
   Floats highest = load(scores);
   for (Index i = kLanes; i < padded; i += kLanes) {
@@ -74,18 +92,22 @@ TRTMC_INLINE void attend_rows(const AttentionJob& job, Index kv_head, Index firs
   const Index value_width = job.shape.value_width;
   const float* q[kRows];
   float* out[kRows];
+  Index froms[kRows];
   Index lengths[kRows];
   for (int r = 0; r < kRows; ++r) {
     const Index row = (first + r) / group;
     const Index head = row * job.heads + kv_head * group + (first + r) % group;
     q[r] = job.q + head * key_width;
     out[r] = job.out + head * value_width;
-    lengths[r] = job.start + (job.causal ? row + 1 : job.count);
+    froms[r] = std::max<Index>(job.start + row - job.window, 0);
+    lengths[r] = std::min(job.start + row + 1 + (job.causal ? 0 : job.window), job.length);
   }
   const Index length = lengths[kRows - 1];
   const Index padded = (length + kTile - 1) / kTile * kTile;
 
-  for (Index token = 0; token < padded; token += kTile) {
+  const Index begin = froms[0] / kTile * kTile;
+
+  for (Index token = begin; token < padded; token += kTile) {
     Floats low[kRows] = {};
     Floats high[kRows] = {};
     const float* keys = key_at(job, kv_head, token);
@@ -103,15 +125,18 @@ TRTMC_INLINE void attend_rows(const AttentionJob& job, Index kv_head, Index firs
 
   float sums[kRows];
   for (int r = 0; r < kRows; ++r) {
-    sums[r] = softmax(scores + r * padded, lengths[r], padded);
+    add_biases(job, kv_head * group + (first + r) % group, job.start + (first + r) / group,
+               froms[r], lengths[r], scores + r * padded);
+    sums[r] =
+        softmax(scores + r * padded + begin, froms[r] - begin, lengths[r] - begin, padded - begin);
     std::fill_n(out[r], value_width, 0.0F);
   }
 
   // Page by page, so that a page's values stay in the first-level cache across their columns.
-  for (Index token = 0; token < length; token += kPageTokens) {
+  for (Index token = begin; token < length; token += kPageTokens - token % kPageTokens) {
     const float* values = value_at(job, kv_head, token);
     const float* weights = scores + token;
-    const Index tokens = std::min<Index>(kPageTokens, length - token);
+    const Index tokens = std::min<Index>(kPageTokens - token % kPageTokens, length - token);
     Index d = 0;
     for (; d + kTile <= value_width; d += kTile) {
       Floats low[kRows] = {};
@@ -152,7 +177,7 @@ void attend_range(const AttentionJob& job, Index kv_head, Index first, Index las
 
 void append(const AttentionJob& job, Index kv_head) {
   const CacheShape& shape = job.shape;
-  for (Index row = 0; row < job.count; ++row) {
+  for (Index row = 0; row < job.length - job.start; ++row) {
     const Index head = row * shape.kv_heads + kv_head;
     float* key = key_at(job, kv_head, job.start + row);
     for (Index d = 0; d < shape.key_width; ++d)
@@ -164,7 +189,7 @@ void append(const AttentionJob& job, Index kv_head) {
 
 void attend(const AttentionJob& job, Index kv_head, Index first, Index last) {
   thread_local std::vector<float> scores;
-  scores.resize(std::max<std::size_t>(scores.size(), 4 * (job.start + job.count + kTile)));
+  scores.resize(std::max<std::size_t>(scores.size(), 4 * (job.length + kTile)));
   attend_range(job, kv_head, first, last, scores.data());
 }
 

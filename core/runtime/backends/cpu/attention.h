@@ -16,13 +16,18 @@ struct AttentionJob {
   std::int64_t heads = 0;
   float scale = 1;
   bool causal = false;
+  std::int64_t window = 1 << 30;  ///< a query sees the keys at most this far from it
+  std::int64_t span = 0;
+  const float* relative_bias = nullptr;  ///< [heads, 2 * span + 1], or null
+  const float* key_bias = nullptr;       ///< [length], or null
   const PageMemory::Address* pages = nullptr;
   std::int64_t offset = 0;
-  std::int64_t start = 0;    ///< tokens already in the pages
-  std::int64_t count = 0;    ///< new rows
+  std::int64_t start = 0;    ///< the position of the first query, and of the first new key
+  std::int64_t count = 0;    ///< rows of queries
+  std::int64_t length = 0;   ///< keys, the new ones included
   const float* q = nullptr;  ///< [count, heads, key_width]
-  const float* k = nullptr;  ///< [count, kv_heads, key_width]
-  const float* v = nullptr;  ///< [count, kv_heads, value_width]
+  const float* k = nullptr;  ///< [length - start, kv_heads, key_width]
+  const float* v = nullptr;  ///< [length - start, kv_heads, value_width]
   float* out = nullptr;      ///< [count, heads, value_width]
 
   /// The (row, head) pairs that read one key head, counted head first.

@@ -1,4 +1,7 @@
-// trtmc.CachedAttention and trtmc.PackedAttention: (q, k, v, sequences).
+// trtmc.PackedAttention(q, k, v, sequences, relative_bias?, key_bias?)
+// trtmc.CachedAttention(q, k, v, sequences, relative_bias?)
+// trtmc.CrossAttention(q, sequences, contexts)
+// trtmc.WriteContext(k, v, sequences, contexts), whose output is only there to be asked for
 
 #include <algorithm>
 
@@ -9,48 +12,83 @@ namespace trtmc {
 namespace {
 
 using Index = std::int64_t;
+using Table = Matrix<const std::int32_t>;
+enum class Kind : std::uint8_t { kPacked, kCached, kCross, kWrite };
+using enum Kind;
 
-template <bool kCached>
+template <Kind kKind>
 class Attention {
  public:
   Attention(OperatorState& state, const ort::KernelInfo* info) : state_(&state) {
+    const auto optional = [&](const char* name) {
+      Index value = -1;
+      const ort::OwnedStatus missing(ort::KernelInfoGetAttribute_int64(info, name, &value));
+      return value;
+    };
     const auto size = [&](const char* name, Index least) {
-      Index value = 0;
-      ort::KernelInfoGetAttribute_int64(info, name, &value);
+      const Index value = optional(name);
       if (value < least || value > (1 << 16)) fail("attention has an impossible ", name);
       return value;
     };
     node_.shape = {size("kv_heads", 1), size("key_width", 1), size("value_width", 1)};
     node_.heads = size("heads", node_.shape.kv_heads);
-    node_.causal = kCached;
+    node_.causal = kKind == kCached;
     ort::KernelInfoGetAttribute_float(info, "scale", &node_.scale);
-    if (!kCached) return;
+    if (optional("window") >= 0) node_.window = std::min(node_.window, optional("window"));
+    has_relative_bias_ = optional("span") >= 0;
+    if (has_relative_bias_) node_.span = size("span", 0);
+    has_key_bias_ = optional("key_bias") > 0;
+    if (kKind == kPacked) return;
+    const auto& caches = kKind == kCached ? state_->caches : state_->context_caches;
     const Index cache = size("cache", 0);
-    if (cache >= std::ssize(state_->caches) || state_->caches[cache] != node_.shape) {
+    if (cache >= std::ssize(caches) || caches[cache] != node_.shape) {
       fail("attention does not match cache ", cache);
     }
-    for (Index i = 0; i < cache; ++i)
-      node_.offset += state_->caches[i].token_elements() * kPageTokens;
+    for (Index i = 0; i < cache; ++i) node_.offset += caches[i].token_elements() * kPageTokens;
   }
 
   void compute(ort::KernelContext* context) {
-    plan_jobs(context);
+    if constexpr (kKind == kCross) {
+      plan_cross(context);
+    } else if constexpr (kKind == kWrite) {
+      plan_write(context);
+    } else {
+      plan_self(context);
+    }
     const Index kv_heads = node_.shape.kv_heads;
+    if (kKind != kCross) {
+      Index rows = 0;
+      for (const AttentionJob& job : jobs_) rows += job.length - job.start;
+      for_each(context, rows * node_.shape.token_elements(), jobs_.size() * kv_heads,
+               [&](std::size_t i) { append(jobs_[i / kv_heads], i % kv_heads); });
+    }
+    if (kKind != kWrite) attend_all(context);
+  }
+
+ private:
+  struct Task {
+    const AttentionJob* job;
+    Index kv_head, first, last;
+  };
+
+  Index q_width() const { return node_.heads * node_.shape.key_width; }
+  Index k_width() const { return node_.shape.kv_heads * node_.shape.key_width; }
+  Index v_width() const { return node_.shape.kv_heads * node_.shape.value_width; }
+  Index out_width() const { return node_.heads * node_.shape.value_width; }
+
+  void attend_all(ort::KernelContext* context) {
     Index rows = 0;
     Index work = 0;
     for (const AttentionJob& job : jobs_) {
       rows += job.count;
-      work += job.count * (job.start + job.count) * job.heads * job.shape.key_width;
+      work += job.count * job.length * q_width();
     }
-    for_each(context, rows * node_.shape.token_elements(), jobs_.size() * kv_heads,
-             [&](std::size_t i) { append(jobs_[i / kv_heads], i % kv_heads); });
-
     // Enough tasks to balance the threads, and no more. Late rows cost most, so they go first.
     const Index share = rows * node_.heads / (2 * state_->threads);
     const Index size = share >= 4 ? std::min<Index>(share / 4 * 4, 32) : std::max<Index>(share, 1);
     tasks_.clear();
     for (const AttentionJob& job : jobs_) {
-      for (Index head = 0; head < kv_heads; ++head) {
+      for (Index head = 0; head < node_.shape.kv_heads; ++head) {
         for (Index last = job.queries(); last > 0; last -= size) {
           tasks_.push_back({&job, head, std::max<Index>(last - size, 0), last});
         }
@@ -61,50 +99,98 @@ class Attention {
     });
   }
 
- private:
-  struct Task {
-    const AttentionJob* job;
-    Index kv_head, first, last;
-  };
+  template <class T>
+  static T* rows_of(const Matrix<T>& matrix, Index first, Index count) {
+    if (first < 0 || count < 0 || first + count > matrix.rows) {
+      fail("a sequence lies outside the rows of the step");
+    }
+    return matrix.values + first * matrix.width;
+  }
 
-  void plan_jobs(ort::KernelContext* context) {
-    const CacheShape& shape = node_.shape;
-    const Index q_width = node_.heads * shape.key_width;
-    const Index k_width = shape.kv_heads * shape.key_width;
-    const Index v_width = shape.kv_heads * shape.value_width;
-    const Index columns = node_.causal ? 4 : 2;
-    const auto q = input<float>(context, 0, q_width);
-    const auto k = input<float>(context, 1, k_width);
-    const auto v = input<float>(context, 2, v_width);
-    const auto table = input<std::int32_t>(context, 3, columns);
-    const Index rows = std::min({q.rows, k.rows, v.rows});
+  // Gives the index of the page after the job's.
+  static Index place(AttentionJob& job, std::span<const PageMemory::Address> pages, Index first) {
+    const Index end = first + (job.length + kPageTokens - 1) / kPageTokens;
+    if (first < 0 || job.start < 0 || job.length < 1 || end > std::ssize(pages)) {
+      fail("a sequence lies outside the pages of the step");
+    }
+    job.pages = pages.data() + first;
+    return end;
+  }
 
-    const auto out = output(context, q.rows, node_.heads * shape.value_width);
+  void plan_self(ort::KernelContext* context) {
+    const auto q = input<float>(context, 0, q_width());
+    const auto k = input<float>(context, 1, k_width());
+    const auto v = input<float>(context, 2, v_width());
+    const Table table = input<std::int32_t>(context, 3, kKind == kCached ? 4 : 2);
+    const auto out = output(context, q.rows, out_width());
+    if (has_relative_bias_) {
+      node_.relative_bias = rows_of(input<float>(context, 4, 2 * node_.span + 1), 0, node_.heads);
+    }
+    const float* key_bias =
+        has_key_bias_ ? input<float>(context, has_relative_bias_ ? 5 : 4, k.rows).values : nullptr;
+    const bool one_query = kKind == kPacked && q.rows != k.rows;
 
     const auto pages =
-        node_.causal ? state_->pages : scratch_pages(rows / kPageTokens + table.rows);
+        kKind == kCached ? state_->pages : scratch_pages(k.rows / kPageTokens + table.rows);
     jobs_.assign(table.rows, node_);
-    const std::int32_t* entry = table.values;
     Index page = 0;
-    for (AttentionJob& job : jobs_) {
-      const Index first = entry[0];
-      job.count = entry[1];
-      if (node_.causal) {
+    for (Index i = 0; i < table.rows; ++i) {
+      AttentionJob& job = jobs_[i];
+      const std::int32_t* entry = rows_of(table, i, 1);
+      if (kKind == kCached) {
         job.start = entry[2];
         page = entry[3];
       }
-      const Index end = page + (job.start + job.count + kPageTokens - 1) / kPageTokens;
-      if (std::min({first, job.count, job.start, page}) < 0 || first + job.count > rows ||
-          end > std::ssize(pages)) {
-        fail("a sequence lies outside the rows or pages of the step");
+      job.count = one_query ? 1 : entry[1];
+      job.length = job.start + entry[1];
+      page = place(job, pages, page);
+      job.q = rows_of(q, one_query ? i : entry[0], job.count);
+      job.out = rows_of(out, one_query ? i : entry[0], job.count);
+      job.k = rows_of(k, entry[0], entry[1]);
+      job.v = rows_of(v, entry[0], entry[1]);
+      if (key_bias != nullptr) job.key_bias = key_bias + entry[0];
+    }
+  }
+
+  void plan_write(ort::KernelContext* context) {
+    const auto k = input<float>(context, 0, k_width());
+    const auto v = input<float>(context, 1, v_width());
+    const Table table = input<std::int32_t>(context, 2, 2);
+    const Table contexts = input<std::int32_t>(context, 3, 2);
+    *output(context, 1, 1).values = 0;
+    jobs_.assign(table.rows, node_);
+    for (Index i = 0; i < table.rows; ++i) {
+      AttentionJob& job = jobs_[i];
+      const std::int32_t* entry = rows_of(table, i, 1);
+      job.length = entry[1];
+      place(job, state_->pages, rows_of(contexts, i, 1)[1]);
+      job.k = rows_of(k, entry[0], entry[1]);
+      job.v = rows_of(v, entry[0], entry[1]);
+    }
+  }
+
+  void plan_cross(ort::KernelContext* context) {
+    const auto q = input<float>(context, 0, q_width());
+    const Table table = input<std::int32_t>(context, 1, 4);
+    const Table contexts = input<std::int32_t>(context, 2, 2);
+    const auto out = output(context, q.rows, out_width());
+    jobs_.clear();
+    for (Index i = 0; i < table.rows; ++i) {
+      AttentionJob job = node_;
+      const std::int32_t* entry = rows_of(table, i, 1);
+      const std::int32_t* where = rows_of(contexts, i, 1);
+      job.count = entry[1];
+      job.length = where[0];
+      place(job, state_->pages, where[1]);
+      job.q = rows_of(q, entry[0], job.count);
+      job.out = rows_of(out, entry[0], job.count);
+      // Neighbours that share a context, as beams do, read it once.
+      if (!jobs_.empty() && jobs_.back().pages[0] == job.pages[0] &&
+          jobs_.back().q + jobs_.back().count * q.width == job.q) {
+        jobs_.back().count += job.count;
+      } else {
+        jobs_.push_back(job);
       }
-      job.pages = pages.data() + page;
-      job.q = q.values + first * q_width;
-      job.k = k.values + first * k_width;
-      job.v = v.values + first * v_width;
-      job.out = out.values + first * out.width;
-      page = end;
-      entry += columns;
     }
   }
 
@@ -121,25 +207,23 @@ class Attention {
 
   OperatorState* state_;
   AttentionJob node_;  // what all of this node's jobs have in common
+  bool has_relative_bias_ = false;
+  bool has_key_bias_ = false;
   std::vector<AttentionJob> jobs_;
   std::vector<Task> tasks_;
   std::vector<PageMemory::Address> scratch_pages_;
 };
 
-template <bool kCached>
-Operator attention_operator(const char* name, OperatorState& state) {
-  using enum ort::Type;
-  return make_operator<Attention<kCached>>(name, {kFloat, kFloat, kFloat, kInt32}, 4, state);
-}
-
 }  // namespace
 
-Operator cached_attention_operator(OperatorState& state) {
-  return attention_operator<true>("CachedAttention", state);
-}
-
-Operator packed_attention_operator(OperatorState& state) {
-  return attention_operator<false>("PackedAttention", state);
+std::vector<Operator> attention_operators(OperatorState& state) {
+  using enum ort::Type;
+  const std::vector self{kFloat, kFloat, kFloat, kInt32, kFloat, kFloat};
+  return {
+      make_operator<Attention<kPacked>>("PackedAttention", self, 4, state),
+      make_operator<Attention<kCached>>("CachedAttention", self, 4, state),
+      make_operator<Attention<kCross>>("CrossAttention", {kFloat, kInt32, kInt32}, 3, state),
+      make_operator<Attention<kWrite>>("WriteContext", {kFloat, kFloat, kInt32, kInt32}, 4, state)};
 }
 
 }  // namespace trtmc

@@ -77,10 +77,12 @@ class HostPages final : public PageMemory {
 
 class CpuDecoder final : public PagedDecoder {
  public:
-  CpuDecoder(const Bundle& bundle, std::unique_ptr<Session> session, float cache_share)
+  CpuDecoder(const Bundle& bundle, std::unique_ptr<Session> session,
+             std::unique_ptr<Session> context, float cache_share)
       : PagedDecoder(bundle, session->description(),
                      std::make_unique<HostPages>(session->description().page_bytes(), cache_share)),
         session_(std::move(session)),
+        context_(std::move(context)),
         logits_index_(session_->description().output("logits")) {}
 
  private:
@@ -92,7 +94,12 @@ class CpuDecoder final : public PagedDecoder {
     return sample_on_host(step, logits_, vocabulary());
   }
 
+  void write_context(const Call& call, std::span<const PageMemory::Address> pages) override {
+    context_->run(call, {}, pages);
+  }
+
   std::unique_ptr<Session> session_;
+  std::unique_ptr<Session> context_;
   std::size_t logits_index_;
   std::vector<float> logits_;
 };
@@ -110,9 +117,14 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Decoder> decoder(const Bundle& bundle, const std::string& name,
                                    const LoadOptions& options) const override {
-    // The session comes first, so that the cache's share is of the memory that the weights leave.
+    // The sessions come first, so that the cache's share is of the memory that the weights leave.
     auto session = std::make_unique<Session>(bundle, name, threads(options));
-    return std::make_unique<CpuDecoder>(bundle, std::move(session), options.cache_share);
+    std::unique_ptr<Session> context;
+    if (!session->description().context_caches.empty()) {
+      context = std::make_unique<Session>(bundle, name + ".context", threads(options));
+    }
+    return std::make_unique<CpuDecoder>(bundle, std::move(session), std::move(context),
+                                        options.cache_share);
   }
 };
 

@@ -17,6 +17,7 @@ namespace trtmc {
 /// What the nodes of one session share.
 struct OperatorState {
   std::vector<CacheShape> caches;
+  std::vector<CacheShape> context_caches;
   int threads = 1;
   std::span<const PageMemory::Address> pages;  ///< of the step that is running
   std::vector<float> scratch;                  ///< the pages of attention without a cache
@@ -30,8 +31,7 @@ struct Operator : ort::CustomOp {
   OperatorState* state = nullptr;
 };
 
-Operator cached_attention_operator(OperatorState& state);
-Operator packed_attention_operator(OperatorState& state);
+std::vector<Operator> attention_operators(OperatorState& state);
 Operator linear_operator(OperatorState& state);
 
 /// Each node gets a `Kernel(OperatorState&, const ort::KernelInfo*)`, which has `compute(context)`.

@@ -102,7 +102,8 @@ inline constexpr Checked<62, const TypeAndShape*, Int*, Size> GetDimensions;
 inline constexpr Checked<65, const Value*, TypeAndShape**> GetTensorTypeAndShape;
 inline constexpr Checked<69, int, int, MemoryInfo**> CreateCpuMemoryInfo;
 inline constexpr Checked<85, const KernelInfo*, const char*, float*> KernelInfoGetAttribute_float;
-inline constexpr Checked<86, const KernelInfo*, const char*, Int*> KernelInfoGetAttribute_int64;
+inline constexpr Entry<86, Status*(const KernelInfo*, const char*, Int*)>
+    KernelInfoGetAttribute_int64;
 inline constexpr Checked<90, const KernelContext*, Size, Value**> KernelContext_GetInput;
 inline constexpr Checked<91, KernelContext*, Size, const Int*, Size, Value**>
     KernelContext_GetOutput;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <tuple>
 
 #include "trtmc/error.h"
@@ -32,9 +33,15 @@ Session::Session(const Bundle& bundle, const std::string& graph, int threads)
     : bundle_(bundle),
       graph_(graph),
       description_(bundle, graph),
-      state_{.caches = description_.caches, .threads = threads} {
+      state_{.caches = description_.caches,
+             .context_caches = description_.context_caches,
+             .threads = threads} {
   // The operators write floats into pages that are sized by this.
   if (description_.element_bytes != sizeof(float)) bundle.damaged("its cpu graph is not fp32");
+  for (std::size_t i = 0; description_.caches.empty() && i < state_.context_caches.size(); ++i) {
+    writers_.push_back("context" + std::to_string(i));
+  }
+  operators_.push_back(linear_operator(state_));
   environment();
   memory_ = ort::make<ort::OwnedMemoryInfo>(ort::CreateCpuMemoryInfo, 0, 0);
   domain_ = ort::make<ort::OwnedOpDomain>(ort::CreateCustomOpDomain, "trtmc");
@@ -95,10 +102,19 @@ void Session::run(const Call& call, std::span<const Output> outputs,
   const std::size_t inputs = call.inputs.size();
   for (std::size_t i = 0; i < inputs; ++i) add(description_.inputs[i], call.inputs[i]);
   for (const Output& output : outputs) add(description_.outputs[output.index], output.values);
+  std::vector<float> unused(writers_.size());
+  for (std::size_t i = 0; i < writers_.size(); ++i) {
+    constexpr std::array<std::int64_t, 2> kShape{1, 1};
+    owned.push_back(ort::make<ort::OwnedValue>(ort::CreateTensorWithDataAsOrtValue, memory_.get(),
+                                               &unused[i], sizeof(float), kShape.data(),
+                                               kShape.size(), ort::Type::kFloat));
+    values.push_back(owned.back().get());
+    names.push_back(writers_[i].c_str());
+  }
 
   state_.pages = pages;
   ort::Run(session_.get(), nullptr, names.data(), values.data(), inputs, names.data() + inputs,
-           outputs.size(), values.data() + inputs);
+           names.size() - inputs, values.data() + inputs);
 }
 
 }  // namespace trtmc

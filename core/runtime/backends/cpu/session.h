@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <array>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,8 +37,8 @@ class Session {
   std::string graph_;
   Description description_;
   OperatorState state_;
-  std::array<Operator, 3> operators_{cached_attention_operator(state_),
-                                     packed_attention_operator(state_), linear_operator(state_)};
+  std::vector<Operator> operators_ = attention_operators(state_);
+  std::vector<std::string> writers_;  // the outputs that make a context graph's nodes run
   ort::OwnedOpDomain domain_;
   ort::OwnedMemoryInfo memory_;
   ort::OwnedSession session_;

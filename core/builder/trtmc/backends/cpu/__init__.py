@@ -11,7 +11,13 @@ from trtmc.graph import Graph, Node
 from trtmc.graph.export import is_small, to_onnx
 from trtmc.graph.passes import merge_linears
 
-_NATIVE = ("trtmc.CachedAttention", "trtmc.Linear", "trtmc.PackedAttention")
+_NATIVE = (
+    "trtmc.CachedAttention",
+    "trtmc.Linear",
+    "trtmc.PackedAttention",
+    "trtmc.CrossAttention",
+    "trtmc.WriteContext",
+)
 
 
 def resolve(
