@@ -4,28 +4,22 @@ import numpy as np
 import pytest
 
 import trtmc
-from support import tensorrt
 from support.decoders import SHAPES, Harness
-from support.graphs import TOLERANCE, SeededWeights, build_graph, relative_error
+from support.graphs import (
+    EXACT_TARGETS,
+    PAGED_TARGETS,
+    TARGETS,
+    TOLERANCE,
+    SeededWeights,
+    build_graph,
+    relative_error,
+)
 from trtmc import _runtime
 from trtmc._runtime import Sequence
 from trtmc.graph import DecoderStep, ops
 
-TARGETS = [
-    pytest.param(("cpu", "fp32"), id="cpu"),
-    *(pytest.param(("cuda", p), id=f"cuda-{p}", marks=pytest.mark.gpu) for p in TOLERANCE),
-]
-LINEAR_TARGETS = [
-    pytest.param((tensorrt.STAND_IN, "fp32"), id=tensorrt.STAND_IN),
-    *(
-        pytest.param((name, "fp32"), id=name, marks=pytest.mark.tensorrt(backend=name))
-        for name in tensorrt.PRODUCTS
-    ),
-]
-EXACT_TARGETS = TARGETS[:2] + LINEAR_TARGETS
 
-
-@pytest.mark.parametrize("target", TARGETS + LINEAR_TARGETS)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_prefill_decode_and_mixed_steps_match_whole_attention(tmp_path, shape, target):
     model = Harness(tmp_path, target, shape)
@@ -39,7 +33,7 @@ def test_prefill_decode_and_mixed_steps_match_whole_attention(tmp_path, shape, t
     model.step({b: 1})
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", PAGED_TARGETS)
 def test_long_and_short_contexts_decode_together(tmp_path, request, target):
     chunks = 1 if request.config.getoption("--simulate-gpu") else 20
     model = Harness(tmp_path, target, "odd" if chunks == 1 else "grouped", limit=10000)

@@ -4,6 +4,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from support import tensorrt
 from trtmc import _runtime
@@ -60,3 +61,50 @@ def relative_error(ours, reference):
 
 TOLERANCE = {"fp32": 1e-5, "fp16": 2e-3, "bf16": 1.5e-2}
 """Relative errors that a few roundings to each precision explain."""
+
+PAGED_TARGETS = [
+    pytest.param(("cpu", "fp32"), id="cpu"),
+    *(pytest.param(("cuda", p), id=f"cuda-{p}", marks=pytest.mark.gpu) for p in TOLERANCE),
+]
+LINEAR_TARGETS = [
+    pytest.param((tensorrt.STAND_IN, "fp32"), id=tensorrt.STAND_IN),
+    *(
+        pytest.param((name, "fp32"), id=name, marks=pytest.mark.tensorrt(backend=name))
+        for name in tensorrt.PRODUCTS
+    ),
+]
+TARGETS = PAGED_TARGETS + LINEAR_TARGETS
+EXACT_TARGETS = PAGED_TARGETS[:2] + LINEAR_TARGETS
+
+
+def packing(lengths):
+    """The inputs `sequences` and `positions`."""
+    return {
+        "sequences": np.stack([np.cumsum(lengths) - lengths, lengths], 1).astype(np.int32),
+        "positions": np.concatenate([np.arange(length, dtype=np.int32) for length in lengths]),
+    }
+
+
+def attention(q, k, v, heads, bias=0.0, scale=None):
+    """Over one sequence's rows, in float64. `bias` broadcasts to `[heads, queries, keys]`."""
+    width = q.shape[1] // heads
+    kv_heads = k.shape[1] // width
+    q = q.astype(np.float64).reshape(len(q), heads, -1).transpose(1, 0, 2)
+    k, v = (
+        x.reshape(len(x), kv_heads, -1).repeat(heads // kv_heads, 1).transpose(1, 0, 2)
+        for x in (k, v)
+    )
+    scores = q @ k.transpose(0, 2, 1) * (scale or width**-0.5) + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    mixed = weights / weights.sum(-1, keepdims=True) @ v
+    return mixed.transpose(1, 0, 2).reshape(q.shape[1], -1)
+
+
+def distances(length):
+    """`[queries, keys]`: the key's row less the query's."""
+    return np.arange(length) - np.arange(length)[:, None]
+
+
+def relative_bias(table, length):
+    span = table.shape[1] // 2
+    return table[:, span + distances(length).clip(-span, span)]
