@@ -112,9 +112,11 @@ class Node:
     @property
     def is_linear(self) -> bool:
         """Whether it is `x @ weight.T`, with a stored weight and at most a stored vector added."""
+        if self.op != "Gemm":
+            return False
         stored = all(tensor.weight for tensor in self.inputs[1:])
         vector = all(bias.shape == self.outputs[0].shape[1:] for bias in self.inputs[2:])
-        return self.op == "Gemm" and self.attributes == {"transB": 1} and stored and vector
+        return self.attributes == {"transB": 1} and stored and vector
 
 
 class Graph:

@@ -143,11 +143,16 @@ Call Description::bind(std::span<const NamedInput> given) const {
         input->values);
     if (port.name == "sequences" && integers != nullptr) packing = *integers;
   }
-  if (limits.fixed_length && call.sizes.tokens == 0) {  // no input has a row for each token
-    call.sizes.longest = limits.sequence_length;
-    call.sizes.tokens = call.sizes.sequences * limits.sequence_length;
+  Sizes& sizes = call.sizes;
+  if (limits.fixed_length) {  // so either count gives the other
+    sizes.longest = limits.sequence_length;
+    if (sizes.tokens == 0) sizes.tokens = sizes.sequences * sizes.longest;
+    if (sizes.sequences == 0) sizes.sequences = sizes.tokens / sizes.longest;
   }
-  if (!packing.empty()) call.sizes.longest = check_packing(packing, call.sizes, limits);
+  if (!packing.empty()) sizes.longest = check_packing(packing, sizes, limits);
+  if (limits.fixed_length && sizes.tokens != std::int64_t{sizes.sequences} * sizes.longest) {
+    fail("the inputs have ", sizes.tokens, " rows; expected ", sizes.longest, " for each sequence");
+  }
   return call;
 }
 
