@@ -107,7 +107,10 @@ def test_a_composite_config_gives_its_text_models_settings(tmp_path):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("num_beams", 4),
+        ("num_beam_groups", 2),
+        ("num_beams", 0),
+        ("early_stopping", "always"),
+        ("length_penalty", "2"),
         ("sequence_bias", [[[3], -1.0]]),
         ("guidance_scale", 1.5),
         ("penalty_alpha", 0.6),

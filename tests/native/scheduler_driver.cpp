@@ -156,7 +156,8 @@ void run_scenario(const Bundle& bundle, unsigned seed, Coverage& coverage) {
     return tokens;
   };
   const Limits limits{kLength, between(1, 64), between(1, 6), between(1, 8)};
-  const Capabilities capabilities{.paging = seed % 2 == 0, .mixed_steps = seed % 4 < 2};
+  const Capabilities capabilities{
+      .paging = seed % 2 == 0, .mixed_steps = seed % 4 < 2, .page_tokens = kPage};
   const int capacity = capabilities.paging ? between(5, 14) : between(1, 5);
   const auto task = text_generator_over(
       bundle, std::make_unique<FakeDecoder>(limits, capabilities, capacity, coverage));

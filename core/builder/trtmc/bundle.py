@@ -111,8 +111,13 @@ class BundleWriter:
 
         compile_graphs([part for graph in graphs for part in (graph, graph.context) if part], self)
 
-    def add_tokenizer(self, checkpoint: Checkpoint, lowercase: bool = False) -> None:
-        """Adds `tokenizer`, which may lower-case first, and `chat_template` if there is one."""
+    def add_tokenizer(
+        self, checkpoint: Checkpoint, lowercase: bool = False, chat_template: str | None = None
+    ) -> None:
+        """Adds `tokenizer`, which may lower-case first, and `chat_template` if there is one.
+
+        A `chat_template` that is given, such as a processor's, replaces the tokenizer's.
+        """
         from trtmc.checkpoint.layout import has_tokenizer
 
         if not has_tokenizer(checkpoint.folder):
@@ -127,6 +132,8 @@ class BundleWriter:
         from trtmc.text.tokenizer import load_tokenizer, tokenizer_section
 
         tokenizer = load_tokenizer(checkpoint.folder)
+        if chat_template is not None:
+            tokenizer.chat_template = chat_template
         if lowercase:
             from tokenizers import normalizers
 

@@ -5,6 +5,7 @@
 #include "request.h"
 #include "scheduler.h"
 #include "trtmc/error.h"
+#include "trtmc/generation/prepared.h"
 #include "trtmc/interrupt.h"
 
 namespace trtmc {
@@ -17,9 +18,13 @@ ModelFacts read_facts(const Bundle& bundle, const Decoder& decoder) {
                 limits.step_outputs, decoder.vocabulary()}) < 1) {
     bundle.damaged("its decoder has a limit of zero");
   }
-  ModelFacts facts{read_settings(bundle), PromptEncoder(bundle), bundle.family(),
-                   decoder.vocabulary(), limits.sequence_length};
-  for (const auto& token : {facts.settings.forced_first_token, facts.settings.forced_last_token}) {
+  ModelFacts facts{
+      read_settings(bundle), PromptEncoder(bundle), bundle.family(), decoder.vocabulary(), limits,
+      decoder.capabilities()};
+  if (facts.capabilities.context) facts.source_limits = decoder.context_limits();
+  const Settings& settings = facts.settings;
+  for (const auto& token :
+       {settings.forced_first_token, settings.forced_last_token, settings.start_token}) {
     if (token && (*token < 0 || *token >= facts.vocabulary)) {
       fail(bundle.path().string(), " forces the token id ", *token, " and its model has 0 to ",
            facts.vocabulary - 1, "; correct generation_config.json and build it again");
@@ -28,53 +33,145 @@ ModelFacts read_facts(const Bundle& bundle, const Decoder& decoder) {
   return facts;
 }
 
-class TextGenerator final : public TextGeneration {
+// What `make` gives for each of the requests. An error says which request it is about.
+template <class Requests, class Make>
+auto make_each(Requests& requests, const Make& make) {
+  std::vector<decltype(make(requests[0]))> made;
+  made.reserve(requests.size());
+  const auto located = [&](const Error& error) {
+    const std::string place = "the request at index " + std::to_string(made.size()) + ": ";
+    return (requests.size() > 1 ? place : "") + error.what();
+  };
+  for (auto& request : requests) {
+    check_interrupt();
+    try {
+      made.push_back(make(request));
+    } catch (const UsageError& error) {
+      throw UsageError(located(error));
+    } catch (const Error& error) {
+      throw Error(located(error));
+    }
+  }
+  return made;
+}
+
+class DecodeLoop final : public PreparedGeneration {
  public:
-  TextGenerator(const Bundle& bundle, std::unique_ptr<Decoder> decoder)
+  DecodeLoop(const Bundle& bundle, std::unique_ptr<Decoder> decoder)
       : scheduler_(std::move(decoder)), facts_(read_facts(bundle, scheduler_.decoder())) {}
 
-  std::unique_ptr<Generation> start(std::span<const GenerationRequest> requests) override {
-    std::vector<Request> checked;
-    checked.reserve(requests.size());
-    for (const auto& [prompt, options] : requests) {
-      check_interrupt();
-      const auto located = [&](const Error& error) {
-        const std::string place = "the request at index " + std::to_string(checked.size()) + ": ";
-        return (requests.size() > 1 ? place : "") + error.what();
-      };
-      try {
-        checked.emplace_back(facts_, facts_.prompts.encode(prompt, options), options);
-      } catch (const UsageError& error) {
-        throw UsageError(located(error));
-      } catch (const Error& error) {
-        throw Error(located(error));
-      }
-    }
-    return std::make_unique<Batch>(scheduler_, std::move(checked));
+  const ModelFacts& facts() const { return facts_; }
+  const Limits& limits() const override { return facts_.limits; }
+  const PromptEncoder& prompts() const override { return facts_.prompts; }
+
+  std::unique_ptr<Generation> start(std::vector<PreparedRequest> requests) override {
+    const auto check = [&](PreparedRequest& it) { return Request(facts_, std::move(it)); };
+    return std::make_unique<Batch>(scheduler_, make_each(requests, check));
   }
 
-  Array<float> logits(std::span<const Token> tokens) override {
+  Array<float> logits(PreparedRequest request) override { return score(std::move(request), {}, 0); }
+
+  Array<float> answer_logits(PreparedRequest request, std::span<const Token> answer) override {
+    if (answer.empty()) fail("the answer has no tokens; give it at least one");
+    check_ids(facts_, answer, "answer");
+    const auto prompt = std::ssize(request.prompt);
+    const auto room = facts_.limits.sequence_length + 1 - prompt;
+    if (room > 0 && std::ssize(answer) > room) {
+      fail(facts_.family, " has room for ", room, " tokens after this prompt and the answer has ",
+           answer.size(), "; shorten it");
+    }
+    return score(std::move(request), answer.first(answer.size() - 1), prompt - 1);
+  }
+
+ private:
+  Array<float> score(PreparedRequest given, std::span<const Token> more, std::int64_t first) {
+    given.options = {.num_beams = 1};
     std::vector<Request> requests;
-    requests.emplace_back(facts_, PromptTokens{{tokens.begin(), tokens.end()}},
-                          GenerationOptions{});
-    Array<float> result{{std::ssize(tokens), facts_.vocabulary}, {}};
-    result.values.reserve(tokens.size() * facts_.vocabulary);
+    Request& request = requests.emplace_back(facts_, std::move(given));
+    request.score(more, static_cast<std::int32_t>(first));
+    Array<float> result{{std::ssize(request.tokens(0)) - first, facts_.vocabulary}, {}};
+    result.values.reserve(result.shape[0] * result.shape[1]);
     Batch batch(scheduler_, std::move(requests), &result.values);
     while (batch.advance()) {
     }
     return result;
   }
 
- private:
   Scheduler scheduler_;
   ModelFacts facts_;
+};
+
+class TextGenerator : public TextGeneration {
+ public:
+  TextGenerator(std::unique_ptr<PreparedGeneration> loop, Prepare prepare)
+      : loop_(std::move(loop)), prepare_(std::move(prepare)) {}
+
+  std::unique_ptr<Generation> start(std::span<const GenerationRequest> requests) override {
+    return loop_->start(make_each(
+        requests, [&](const GenerationRequest& it) { return prepare_(loop_->prompts(), it); }));
+  }
+
+  Array<float> logits(std::span<const Token> tokens) override {
+    return loop_->logits({.prompt = {tokens.begin(), tokens.end()}});
+  }
+
+  Array<float> answer_logits(const GenerationRequest& request,
+                             std::span<const Token> answer) override {
+    return loop_->answer_logits(prepare_(loop_->prompts(), request), answer);
+  }
+
+ private:
+  std::unique_ptr<PreparedGeneration> loop_;
+  Prepare prepare_;
+};
+
+PreparedRequest as_prompt(const PromptEncoder& prompts, const GenerationRequest& request) {
+  PromptTokens tokens = prompts.encode(request.prompt, request.options);
+  return {.prompt = std::move(tokens.ids), .options = request.options, .chat = tokens.chat};
+}
+
+class EncoderDecoder final : public TextGenerator {
+ public:
+  EncoderDecoder(std::unique_ptr<PreparedGeneration> loop, Token start)
+      : TextGenerator(std::move(loop), [start](const auto& prompts, const auto& request) {
+          return PreparedRequest{
+              .prompt = {start},
+              .options = request.options,
+              .chat = true,
+              .source_tokens = prompts.encode(request.prompt, request.options).ids};
+        }) {}
+
+  Array<float> logits(std::span<const Token> /*tokens*/) override {
+    fail<UsageError>("an encoder-decoder's logits need a prompt and an answer; use answer_logits");
+  }
 };
 
 }  // namespace
 }  // namespace generation
 
+std::unique_ptr<PreparedGeneration> open_generation(const Bundle& bundle,
+                                                    const LoadOptions& options) {
+  return generation_over(bundle, open_decoder(bundle, "decoder", options));
+}
+
+std::unique_ptr<PreparedGeneration> generation_over(const Bundle& bundle,
+                                                    std::unique_ptr<Decoder> decoder) {
+  return std::make_unique<generation::DecodeLoop>(bundle, std::move(decoder));
+}
+
+std::unique_ptr<Task> text_generation_over(std::unique_ptr<PreparedGeneration> generation,
+                                           Prepare prepare) {
+  return std::make_unique<generation::TextGenerator>(std::move(generation), std::move(prepare));
+}
+
 std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<Decoder> decoder) {
-  return std::make_unique<generation::TextGenerator>(bundle, std::move(decoder));
+  auto loop = std::make_unique<generation::DecodeLoop>(bundle, std::move(decoder));
+  if (!loop->facts().source_limits) {
+    return text_generation_over(std::move(loop), generation::as_prompt);
+  }
+  const auto start = loop->facts().settings.start_token;
+  if (!start) bundle.damaged("its decoder has no start token");
+  return std::make_unique<generation::EncoderDecoder>(std::move(loop), *start);
 }
 
 std::unique_ptr<Task> make_text_generator(const Bundle& bundle, const LoadOptions& options) {

@@ -1,11 +1,12 @@
-#include "prompt.h"
+#include "trtmc/generation/prompt.h"
 
 #include <nlohmann/json.hpp>
 
 #include "../text/utf8.h"
+#include "image_parts.h"
 #include "trtmc/error.h"
 
-namespace trtmc::generation {
+namespace trtmc {
 namespace {
 
 std::string to_json(const Message& message) {
@@ -37,12 +38,16 @@ std::string with_system(std::string messages, const std::string& system) {
   return messages.insert(messages.find('[') + 1, to_json(Message{"system", system}) + ",");
 }
 
-std::string conversation(const Prompt& prompt) {
+std::string to_json(const Prompt& prompt) {
   if (const auto* text = std::get_if<std::string>(&prompt)) {
     return to_json(std::vector<Message>{{"user", *text}});
   }
   if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) return to_json(*messages);
   return std::get<MessagesJson>(prompt).json;
+}
+
+std::string conversation(const Prompt& prompt, const GenerationOptions& options) {
+  return options.system ? with_system(to_json(prompt), *options.system) : to_json(prompt);
 }
 
 void refuse_chat_options(const GenerationOptions& options, const std::string& reason) {
@@ -64,34 +69,53 @@ std::vector<Token> encode_plain(const Tokenizer& tokenizer, const std::string& t
 
 }  // namespace
 
-PromptEncoder::PromptEncoder(const Bundle& bundle) : bundle_name_(bundle.path().string()) {
+PromptEncoder::PromptEncoder(const Bundle& bundle)
+    : bundle_name_(bundle.path().string()), family_(bundle.family()) {
   if (bundle.has(Tokenizer::kSection)) tokenizer_.emplace(bundle);
   if (bundle.has(ChatTemplate::kSection)) template_.emplace(bundle);
 }
 
-PromptTokens PromptEncoder::encode(const Prompt& prompt, const GenerationOptions& options) const {
-  if (const auto* ids = std::get_if<std::vector<Token>>(&prompt)) {
-    refuse_chat_options(options, "token ids are used as they are");
-    return {*ids};
-  }
-  if (!tokenizer_)
+const std::string* PromptEncoder::plain_text(const Prompt& prompt,
+                                             const GenerationOptions& options) const {
+  if (!tokenizer_) {
     fail<UsageError>(bundle_name_, " has no tokenizer; give the prompt as token ids");
-
-  if (template_ && options.chat_template) {
-    std::string messages = conversation(prompt);
-    if (options.system) messages = with_system(std::move(messages), *options.system);
-    const std::string text = template_->render(messages, options.template_args);
-    // The template writes every special token itself.
-    return {tokenizer_->encode(text, {.add_special_tokens = false}).ids, true};
   }
-
+  if (template_ && options.chat_template) return nullptr;
   const std::string reason = template_ ? "it is turned off" : bundle_name_ + " has none";
   const auto* text = std::get_if<std::string>(&prompt);
   if (text == nullptr) {
     fail<UsageError>("messages need a chat template, and ", reason, "; give the prompt as text");
   }
   refuse_chat_options(options, reason);
-  return {encode_plain(*tokenizer_, *text)};
+  return text;
 }
 
-}  // namespace trtmc::generation
+// NOLINTBEGIN(bugprone-unchecked-optional-access): `plain_text` checks both
+PromptTokens PromptEncoder::encode(const Prompt& prompt, const GenerationOptions& options) const {
+  if (!options.images.empty()) {
+    fail<UsageError>(bundle_name_, " is a ", family_,
+                     " model, which takes no images; leave them out, or use a model that does");
+  }
+  if (const auto* ids = std::get_if<std::vector<Token>>(&prompt)) {
+    refuse_chat_options(options, "token ids are used as they are");
+    return {*ids};
+  }
+  if (const auto* text = plain_text(prompt, options)) return {encode_plain(*tokenizer_, *text)};
+  const std::string text = template_->render(conversation(prompt, options), options.template_args);
+  // The template writes every special token itself.
+  return {tokenizer_->encode(text, {.add_special_tokens = false}).ids, true};
+}
+
+std::string PromptEncoder::render_with_images(const Prompt& prompt,
+                                              const GenerationOptions& options) const {
+  if (std::holds_alternative<std::vector<Token>>(prompt)) {
+    fail<UsageError>("token ids have no place for images; give the prompt as text or messages");
+  }
+  if (const auto* text = plain_text(prompt, options)) return *text;
+  return template_->render(
+      generation::with_image_parts(conversation(prompt, options), options.images.size()),
+      options.template_args);
+}
+// NOLINTEND(bugprone-unchecked-optional-access)
+
+}  // namespace trtmc

@@ -1,134 +1,127 @@
 #include "request.h"
 
 #include <algorithm>
-#include <random>
 
-#include "../text/utf8.h"
+#include "scores.h"
 #include "trtmc/error.h"
 #include "trtmc/generation/sampler.h"
 
 namespace trtmc::generation {
 namespace {
 
-// A base model rarely ends on its own.
-constexpr std::int32_t kPlainTextTokens = 256;
-
 bool contains(std::span<const Token> tokens, Token token) {
   return std::ranges::find(tokens, token) != tokens.end();
 }
 
-void check_prompt(const ModelFacts& model, std::span<const Token> ids) {
-  if (ids.empty()) fail("the prompt has no tokens; give it at least one");
-  if (ids.size() > static_cast<std::size_t>(model.sequence_length)) {
-    fail(model.family, " takes at most ", model.sequence_length, " tokens and the prompt has ",
-         ids.size(), "; shorten it");
-  }
-  for (const Token id : ids) {
-    if (id < 0 || id >= model.vocabulary) {
-      fail("the prompt has the token id ", id, "; this model takes 0 to ", model.vocabulary - 1);
-    }
-  }
-}
-
-Lengths lengths(const ModelFacts& model, const PromptTokens& prompt,
-                const GenerationOptions& options) {
-  const auto& most = options.max_new_tokens;
-  const auto& least = options.min_new_tokens;
-  if (most && *most < 1) fail<UsageError>("max_new_tokens is ", *most, "; expected 1 or more");
-  if (least && *least < 0) fail<UsageError>("min_new_tokens is ", *least, "; expected 0 or more");
-  if (most && least && *least > *most) {
-    fail<UsageError>("min_new_tokens is ", *least, "; expected at most max_new_tokens, ", *most);
-  }
-  check_prompt(model, prompt.ids);
-
-  const std::size_t size = prompt.ids.size();
-  const auto new_least = least ? least : model.settings.min_new_tokens;
-  const std::int32_t usual =
-      prompt.chat ? model.sequence_length : std::max(kPlainTextTokens, new_least.value_or(0));
-  // The last token is never fed back, so it needs no position.
-  const std::size_t limit = static_cast<std::size_t>(model.sequence_length) + 1;
-  return {.prompt = size,
-          .least = new_least ? size + *new_least : model.settings.min_length,
-          .most = std::min(size + most.value_or(usual), limit)};
-}
-
-std::uint64_t fresh_seed() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>()(source);
-}
-
-Sampling sampling(const Settings& settings, const GenerationOptions& options) {
-  const bool cut = options.top_k || options.top_p || options.min_p;
-  Sampling result{
-      .temperature = options.temperature.value_or(cut ? 1 : 0),
-      .top_k = options.top_k.value_or(0),
-      .top_p = options.top_p.value_or(1),
-      .min_p = options.min_p.value_or(0),
-      .repetition_penalty = options.repetition_penalty.value_or(settings.repetition_penalty)};
-  check_sampling(result);
-  if (result.temperature > 0) result.seed = options.seed ? *options.seed : fresh_seed();
-  return result;
-}
-
-std::vector<std::string> stop_strings(const ModelFacts& model, const GenerationOptions& options) {
-  std::vector<std::string> stops = model.settings.stop;
-  for (const std::string& stop : options.stop) {
-    if (stop.empty()) fail<UsageError>("a stop string is empty; give it text or leave it out");
-    if (!utf8::is_valid(stop)) fail<UsageError>("a stop string is not UTF-8; convert it");
-    if (!model.prompts.tokenizer()) {
-      fail<UsageError>("stop strings need a tokenizer, and this bundle has none; leave them out");
-    }
-    stops.push_back(stop);
-  }
-  return stops;
-}
-
-// Special tokens give no text, so a stop string that spells one has to be matched by id.
-std::vector<Token> stop_tokens(const ModelFacts& model, const GenerationOptions& options) {
-  std::vector<Token> tokens;
-  const auto& tokenizer = model.prompts.tokenizer();
-  if (!tokenizer) return tokens;
-  for (const std::string& stop : stop_strings(model, options)) {
-    const auto id = tokenizer->token_id(stop);
-    if (id && tokenizer->decode({&*id, 1}).empty() &&
-        !tokenizer->decode({&*id, 1}, false).empty()) {
-      tokens.push_back(*id);
-    }
-  }
-  return tokens;
-}
-
 }  // namespace
 
-Request::Request(const ModelFacts& model, PromptTokens prompt, const GenerationOptions& options)
+Request::Request(const ModelFacts& model, PreparedRequest request)
     : model_(&model),
-      lengths_(lengths(model, prompt, options)),
-      sampling_(sampling(model.settings, options)),
-      tokens_(std::move(prompt.ids)),
+      given_(std::move(request)),
+      lengths_(lengths(model, given_)),
+      sampling_(sampling(model.settings, given_.options)),
+      beam_options_(beam_options(model, given_.options, sampling_.temperature > 0)),
+      tokens_(given_.prompt),
       mask_(model.settings, model.vocabulary, lengths_),
-      stop_tokens_(stop_tokens(model, options)),
-      text_(stop_strings(model, options)) {
-  if (const auto& tokenizer = model.prompts.tokenizer()) {
-    // A reply stands alone, while plain text goes on from its prompt, first space and all.
-    stream_ = tokenizer->stream(prompt.chat ? std::span<const Token>() : tokens());
-  }
+      stops_(stop_strings(model, given_.options)),
+      stop_tokens_(stop_tokens(model, stops_)),
+      text_(stops_),
+      stream_(open_stream()) {
+  given_.options = {};  // they may hold whole images
 }
 
-Sequence Request::sequence(std::int32_t start, std::int32_t count) {
+// A reply stands alone, while plain text goes on from its prompt, first space and all.
+std::unique_ptr<TextStream> Request::open_stream() const {
+  const auto& tokenizer = model_->prompts.tokenizer();
+  if (!tokenizer) return nullptr;
+  return tokenizer->stream(given_.chat ? std::span<const Token>() : given_.prompt);
+}
+
+void Request::score(std::span<const Token> more, std::int32_t first) {
+  tokens_.insert(tokens_.end(), more.begin(), more.end());
+  first_scored_ = first;
+}
+
+void Request::begin() {
+  if (width() > 1) beams_.emplace(beam_options_, lengths_, given_.prompt);
+}
+
+Sequence Request::sequence(std::size_t lane, std::int32_t start, std::int32_t count) {
   Sequence result{.start = start,
                   .count = count,
                   .outputs = 0,
                   .prompt_length = static_cast<std::int32_t>(lengths_.prompt)};
-  if (start + count < static_cast<std::int32_t>(tokens_.size())) return result;
-  result.outputs = 1;
-  result.sampling = sampling_;
-  if (sampling_.repetition_penalty != 1) result.history = tokens_;
-  result.allowed = mask_.after(tokens_);
+  if (first_scored_) {
+    result.outputs = std::clamp(start + count - *first_scored_, 0, count);
+  } else if (start + count == std::ssize(tokens(lane))) {
+    result.outputs = 1;
+    if (wants_logits()) return result;
+    result.sampling = sampling_;
+    if (sampling_.repetition_penalty != 1) result.history = tokens_;
+    result.allowed = mask_.after(tokens_);
+  }
   return result;
 }
 
+void Request::embed(std::int32_t start, std::span<Token> rows, std::size_t first_row,
+                    std::vector<float>& embeddings) const {
+  const std::span<const Token> prompt = given_.prompt;
+  if (given_.embeddings.values.empty() || start >= std::ssize(prompt)) return;
+  const std::int64_t width = given_.embeddings.shape[1];
+  auto next = given_.embeddings.values.begin() +
+              (std::ranges::count(prompt.first(start), given_.placeholder) * width);
+  for (std::size_t i = 0; i < std::min(rows.size(), prompt.size() - start); ++i) {
+    if (rows[i] != given_.placeholder) continue;
+    rows[i] = -1;
+    embeddings.resize((first_row + i) * width);
+    embeddings.insert(embeddings.end(), next, next + width);
+    next += width;
+  }
+}
+
+void Request::forbid_and_edit(std::span<const Token> tokens, std::span<float> scores) {
+  if (const auto allowed = mask_.after(tokens); !allowed.empty()) mask(scores, allowed);
+  if (given_.edit_logits) given_.edit_logits(tokens, scores);
+}
+
+Token Request::choose(std::span<float> logits) {
+  forbid_and_edit(tokens_, logits);
+  return sample(logits, {.sampling = sampling_, .history = tokens_},
+                static_cast<std::int32_t>(tokens_.size()) - 1);
+}
+
+std::optional<std::vector<std::size_t>> Request::offer(std::size_t lane, std::span<float> logits,
+                                                       Clock::duration elapsed) {
+  BeamSearch& beams = beams_.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const auto tokens = beams.tokens(lane);
+  log_softmax(logits);
+  if (sampling_.repetition_penalty != 1) penalise(logits, tokens, sampling_.repetition_penalty);
+  if (const auto forced = mask_.forced(tokens.size())) logits[*forced] = 0;  // it is certain
+  forbid_and_edit(tokens, logits);
+  if (model_->settings.renormalize) log_softmax(logits);
+  if (!beams.offer(lane, logits)) return std::nullopt;
+
+  if (!first_token_) first_token_ = elapsed;
+  auto parents = beams.advance([&](std::span<const Token> beam) { return ends(beam); });
+  if (parents.empty()) {
+    for (const Token token : beams.best().subspan(lengths_.prompt)) accept(token, elapsed);
+    beams_.reset();
+  }
+  return parents;
+}
+
+bool Request::ends(std::span<const Token> beam) const {
+  const Token last = beam.back();
+  if (contains(model_->settings.end_tokens, last) || contains(stop_tokens_, last)) return true;
+  if (stops_.empty() || !stream_) return false;
+  const auto stream = open_stream();
+  StopFilter text(stops_);
+  return std::ranges::any_of(beam.subspan(lengths_.prompt),
+                             [&](Token token) { return text.push(stream->push(token)); });
+}
+
 void Request::accept(Token token, Clock::duration elapsed) {
-  if (tokens_.size() == lengths_.prompt) first_token_ = elapsed;
+  if (!first_token_) first_token_ = elapsed;
   last_token_ = elapsed;
   tokens_.push_back(token);
   const Settings& settings = model_->settings;
@@ -155,12 +148,14 @@ void Request::report(GenerationResult& result) const {
   const auto catch_up = [](auto& copy, const auto& source) {
     copy.insert(copy.end(), source.begin() + std::ssize(copy), source.end());
   };
-  catch_up(result.prompt_token_ids, tokens().first(lengths_.prompt));
-  catch_up(result.token_ids, tokens().subspan(lengths_.prompt));
+  catch_up(result.prompt_token_ids,
+           given_.source_tokens.empty() ? given_.prompt : given_.source_tokens);
+  catch_up(result.token_ids, std::span(tokens_).subspan(lengths_.prompt));
   catch_up(result.text, text_.settled());
   result.finish_reason = finish_reason_;
-  result.prefill_ms = Milliseconds(first_token_).count();
-  result.decode_ms = Milliseconds(last_token_ - first_token_).count();
+  const Clock::duration first = first_token_.value_or(last_token_);
+  result.prefill_ms = Milliseconds(first).count();
+  result.decode_ms = Milliseconds(last_token_ - first).count();
 }
 
 }  // namespace trtmc::generation

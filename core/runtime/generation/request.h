@@ -5,55 +5,80 @@
 #include <optional>
 #include <vector>
 
-#include "prompt.h"
-#include "settings.h"
+#include "beam_search.h"
+#include "checks.h"
 #include "stop_filter.h"
 #include "token_mask.h"
 #include "trtmc/engine.h"
-#include "trtmc/task.h"
+#include "trtmc/generation/prepared.h"
 
 namespace trtmc::generation {
 
 using Clock = std::chrono::steady_clock;
 
-/// What the requests of one model share.
-struct ModelFacts {
-  Settings settings;
-  PromptEncoder prompts;
-  std::string family;
-  std::int32_t vocabulary = 0;
-  std::int32_t sequence_length = 0;
-};
-
-/// One sequence from its prompt to its end: what it asks of a step, and what it makes of a token.
+/// One prompt from its start to its end: what it asks of a step, and what it makes of the answer.
+/// It runs in lanes, each with a slot: one lane, or one for each beam.
 class Request {
  public:
   /// Checks the options and the prompt. `model` must outlive it.
-  Request(const ModelFacts& model, PromptTokens prompt, const GenerationOptions& options);
+  Request(const ModelFacts& model, PreparedRequest request);
 
-  /// The prompt and the new tokens.
-  std::span<const Token> tokens() const { return tokens_; }
+  /// Makes it a request that only reads its prompt and `more`, for the logits from row `first` on.
+  void score(std::span<const Token> more, std::int32_t first);
+  std::optional<std::int32_t> first_scored() const { return first_scored_; }
+
+  const PreparedRequest& given() const { return given_; }
+  /// The most lanes that it will have.
+  std::size_t width() const { return first_scored_ ? 1 : beam_options_.width; }
+  bool wants_logits() const { return first_scored_ || width() > 1 || given_.edit_logits; }
   bool finished() const { return finish_reason_ != FinishReason::kCancelled; }
 
-  /// The step's entry for the rows [start, start + count), less its slot.
-  Sequence sequence(std::int32_t start, std::int32_t count);
+  /// It has one empty slot. A beam search that lost its slots starts again.
+  void begin();
+  /// What `begin` leaves to be read.
+  std::size_t first_length() const { return tokens_.size(); }
+  /// The prompt and the new tokens.
+  std::span<const Token> tokens(std::size_t lane) const {
+    return beams_ ? beams_->tokens(lane) : tokens_;
+  }
+
+  /// The step's entry for a lane's rows [start, start + count), less its slot.
+  Sequence sequence(std::size_t lane, std::int32_t start, std::int32_t count);
+  /// Turns the placeholders among `rows`, the tokens from `start` on, into -1, and extends the
+  /// step's `embeddings` up to the last of them. `first_row` is the place of `rows` in the step.
+  void embed(std::int32_t start, std::span<Token> rows, std::size_t first_row,
+             std::vector<float>& embeddings) const;
+
+  /// The next token of a request that edits its logits.
+  Token choose(std::span<float> logits);
   void accept(Token token, Clock::duration elapsed);
+  /// Takes a beam's logits. After the last beam's, gives the lane that each new lane continues.
+  std::optional<std::vector<std::size_t>> offer(std::size_t lane, std::span<float> logits,
+                                                Clock::duration elapsed);
   /// Brings up to date a result that only this function has written to.
   void report(GenerationResult& result) const;
 
  private:
+  std::unique_ptr<TextStream> open_stream() const;
+  void forbid_and_edit(std::span<const Token> tokens, std::span<float> scores);
+  bool ends(std::span<const Token> beam) const;
   void finish(FinishReason reason);
 
   const ModelFacts* model_;
+  PreparedRequest given_;
   Lengths lengths_;
   Sampling sampling_;
-  std::vector<Token> tokens_;
+  BeamOptions beam_options_;
+  std::vector<Token> tokens_;  // only the prompt, until a beam search ends
+  std::optional<BeamSearch> beams_;
+  std::optional<std::int32_t> first_scored_;
   TokenMask mask_;
+  std::vector<std::string> stops_;
   std::vector<Token> stop_tokens_;
   StopFilter text_;
   std::unique_ptr<TextStream> stream_;  // null without a tokenizer
   FinishReason finish_reason_ = FinishReason::kCancelled;
-  Clock::duration first_token_{};
+  std::optional<Clock::duration> first_token_;
   Clock::duration last_token_{};
 };
 

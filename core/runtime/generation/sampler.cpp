@@ -3,43 +3,16 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <functional>
-#include <limits>
 #include <vector>
 
+#include "scores.h"
 #include "trtmc/error.h"
 
 namespace trtmc {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-// The compiler's portable vectors: it would not vectorise a maximum that must notice NaN.
-using Floats = float __attribute__((vector_size(16)));
-constexpr std::size_t kLanes = sizeof(Floats) / sizeof(float);
-
-float maximum(std::span<const float> values) {
-  Floats best = Floats{} - kInfinity;
-  auto valid = Floats{} < kInfinity;
-  std::size_t i = 0;
-  for (; i + kLanes <= values.size(); i += kLanes) {
-    Floats next;
-    std::memcpy(&next, &values[i], sizeof(next));
-    valid &= next < kInfinity;
-    best = next > best ? next : best;
-  }
-  float result = -kInfinity;
-  for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    if (valid[lane] == 0) fail_invalid_logits();
-    result = std::max(result, best[lane]);
-  }
-  for (const float value : values.subspan(i)) {
-    if (!(value < kInfinity)) fail_invalid_logits();
-    result = std::max(result, value);
-  }
-  return result;
-}
+using namespace generation;
 
 // One pass over the values, and a second over the winning block alone.
 Token argmax(std::span<const float> values) {
@@ -53,40 +26,8 @@ Token argmax(std::span<const float> values) {
       winner = start;
     }
   }
-  if (best == -kInfinity) {
-    fail("no token can come next: each one is suppressed or has a logit of -infinity");
-  }
+  if (best == -kInfinity) fail_no_token();
   return static_cast<Token>(std::ranges::find(values.subspan(winner), best) - values.begin());
-}
-
-void check_token(std::span<const float> logits, Token token) {
-  if (token < 0 || static_cast<std::size_t>(token) >= logits.size()) {
-    fail("token id ", token, " is outside the vocabulary of ", logits.size());
-  }
-}
-
-void penalise(std::span<float> scores, std::span<const float> logits, std::span<const Token> seen,
-              float penalty) {
-  constexpr float kLargest = std::numeric_limits<float>::max();
-  for (const Token token : seen) {
-    check_token(logits, token);
-    const float logit = logits[token];  // not the score, so that a repeat is penalised once
-    if (logit == -kInfinity) continue;
-    scores[token] = std::clamp(logit < 0 ? logit * penalty : logit / penalty, -kLargest, kLargest);
-  }
-}
-
-void mask(std::span<float> scores, std::span<const std::uint32_t> allowed) {
-  const std::size_t words = (scores.size() + 31) / 32;
-  if (allowed.size() != words) {
-    fail("the mask of allowed tokens has ", allowed.size(), " words; expected ", words);
-  }
-  for (std::size_t word = 0; word < words; ++word) {
-    for (std::uint32_t banned = ~allowed[word]; banned != 0; banned &= banned - 1) {
-      const std::size_t token = (word * 32) + std::countr_zero(banned);
-      if (token < scores.size()) scores[token] = -kInfinity;
-    }
-  }
 }
 
 double mass(std::span<const float> scores) {
@@ -192,7 +133,7 @@ Token sample(std::span<const float> logits, const Sequence& sequence, std::int32
   std::vector<float> scores(logits.begin(), logits.end());
   if (penalised) {
     const auto seen = std::min(sequence.history.size(), static_cast<std::size_t>(position) + 1);
-    penalise(scores, logits, sequence.history.first(seen), sampling.repetition_penalty);
+    penalise(scores, sequence.history.first(seen), sampling.repetition_penalty);
   }
   if (!sequence.allowed.empty()) mask(scores, sequence.allowed);
   const Token greedy = argmax(scores);

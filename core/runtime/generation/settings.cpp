@@ -12,7 +12,7 @@ Settings read_settings(const Bundle& bundle) {
   try {
     const auto json = nlohmann::json::parse(bundle.text("generation"));
     const auto optional = [&](const char* key) -> std::optional<std::int32_t> {
-      if (json.at(key).is_null()) return std::nullopt;
+      if (!json.contains(key) || json.at(key).is_null()) return std::nullopt;
       return json.at(key).get<std::int32_t>();
     };
     json.at("end_tokens").get_to(settings.end_tokens);
@@ -26,6 +26,17 @@ Settings read_settings(const Bundle& bundle) {
     json.at("no_repeat_ngram_size").get_to(settings.no_repeat_ngram_size);
     json.at("bad_words").get_to(settings.bad_words);
     json.at("stop").get_to(settings.stop);
+    // A section may lack these.
+    settings.start_token = optional("start_token");
+    settings.max_length = optional("max_length");
+    settings.num_beams = optional("num_beams").value_or(1);
+    settings.length_penalty = json.value("length_penalty", 1.F);
+    settings.renormalize = json.value("renormalize", false);
+    if (const auto early = json.value("early_stopping", nlohmann::json(false)); early == "never") {
+      settings.early_stopping = EarlyStopping::kNever;
+    } else if (early.get<bool>()) {
+      settings.early_stopping = EarlyStopping::kAtOnce;
+    }
   } catch (const nlohmann::json::exception&) {
     bundle.damaged(kInvalid);
   }
@@ -33,7 +44,8 @@ Settings read_settings(const Bundle& bundle) {
   if (std::ranges::any_of(settings.bad_words, empty) || std::ranges::any_of(settings.stop, empty) ||
       settings.min_length < 0 || settings.min_new_tokens.value_or(0) < 0 ||
       settings.no_repeat_ngram_size < 0 || settings.repetition_penalty <= 0 ||
-      !std::isfinite(settings.repetition_penalty)) {
+      !std::isfinite(settings.repetition_penalty) || settings.max_length.value_or(0) < 0 ||
+      settings.num_beams < 1 || !std::isfinite(settings.length_penalty)) {
     bundle.damaged(kInvalid);
   }
   return settings;

@@ -10,6 +10,13 @@
 
 namespace trtmc::generation {
 
+/// When beam search ends, once it has `num_beams` finished sequences.
+enum class EarlyStopping : std::uint8_t {
+  kUnlikely,  ///< when the best running beam would not beat them at its present length
+  kAtOnce,
+  kNever,  ///< when it could not beat them at any length
+};
+
 /// The bundle's `generation` section. Its token lists may name ids outside the vocabulary.
 struct Settings {
   std::vector<Token> end_tokens;
@@ -23,6 +30,14 @@ struct Settings {
   std::int32_t no_repeat_ngram_size = 0;
   std::vector<std::vector<Token>> bad_words;  ///< none is empty
   std::vector<std::string> stop;              ///< none is empty
+
+  std::optional<Token> start_token;        ///< what an encoder-decoder's output follows
+  std::optional<std::int32_t> max_length;  ///< of an encoder-decoder's output, its prompt included
+
+  std::int32_t num_beams = 1;
+  float length_penalty = 1;
+  EarlyStopping early_stopping = EarlyStopping::kUnlikely;
+  bool renormalize = false;  ///< beams' scores are normalised again after bans and penalties
 };
 
 Settings read_settings(const Bundle& bundle);

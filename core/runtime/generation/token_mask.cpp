@@ -38,16 +38,18 @@ void TokenMask::set(std::span<const Token> tokens, bool allowed) {
   }
 }
 
+std::optional<Token> TokenMask::forced(std::size_t length) const {
+  if (length + 1 == lengths_.most && settings_->forced_last_token) {
+    return settings_->forced_last_token;
+  }
+  return length == 1 ? settings_->forced_first_token : std::nullopt;
+}
+
 std::span<const std::uint32_t> TokenMask::after(std::span<const Token> tokens) {
   const std::size_t words = (static_cast<std::size_t>(vocabulary_) + 31) / 32;
-  std::optional<Token> forced;
-  if (tokens.size() == 1) forced = settings_->forced_first_token;
-  if (tokens.size() + 1 == lengths_.most && settings_->forced_last_token) {
-    forced = settings_->forced_last_token;
-  }
-  if (forced) {
+  if (const auto token = forced(tokens.size())) {
     forced_.assign(words, 0);
-    forced_.at(*forced / 32) = 1U << (*forced % 32);
+    forced_.at(*token / 32) = 1U << (*token % 32);
     return forced_;
   }
 

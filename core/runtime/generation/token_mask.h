@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -24,6 +25,8 @@ class TokenMask {
 
   /// Empty when every token may follow `tokens`. Valid until the next call.
   std::span<const std::uint32_t> after(std::span<const Token> tokens);
+  /// The one token that may follow so many, if the settings force one.
+  std::optional<Token> forced(std::size_t length) const;
 
  private:
   void find_banned(std::span<const Token> tokens);

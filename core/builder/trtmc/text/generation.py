@@ -1,4 +1,4 @@
-"""The bundle's `generation` section: what a checkpoint says about greedy decoding."""
+"""The bundle's `generation` section: what a checkpoint says about decoding without sampling."""
 
 import json
 import math
@@ -19,7 +19,7 @@ _UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
     "force_words_ids": (),
     "guidance_scale": (1,),
     "max_time": (),
-    "num_beams": (1,),
+    "num_beam_groups": (1,),
     "penalty_alpha": (0,),
     "sequence_bias": (),
     "token_healing": (False,),
@@ -30,7 +30,8 @@ _UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
 def generation_section(model_dir: Path) -> dict[str, Any]:
     """Read generation_config.json, or config.json in its absence, as transformers does.
 
-    Sampling defaults and default lengths are left out: the caller of `generate` chooses those.
+    Sampling defaults are left out: the caller of `generate` chooses those. Only an encoder-decoder
+    follows `start_token` and `max_length`.
     """
     path = model_dir / "generation_config.json"
     if not path.exists():
@@ -54,6 +55,8 @@ def generation_section(model_dir: Path) -> dict[str, Any]:
     end_tokens = tokens("eos_token_id")
     bad_words = get("bad_words_ids", [], _is_words, "a list of lists of token ids")
     stop = get("stop_strings", [], _is_strings, "strings that are not empty")
+    most = count("max_new_tokens", None)
+    start = tokens("decoder_start_token_id") or tokens("bos_token_id")
     return {
         "end_tokens": end_tokens,
         "suppress_tokens": tokens("suppress_tokens"),
@@ -68,6 +71,13 @@ def generation_section(model_dir: Path) -> dict[str, Any]:
         # transformers never bans an end token on its own.
         "bad_words": [word for word in bad_words if len(word) > 1 or word[0] not in end_tokens],
         "stop": _listed(stop),
+        "start_token": min(start, default=None),
+        # As in transformers, max_new_tokens wins. It does not count the start token.
+        "max_length": count("max_length", None) if most is None else min(most + 1, 2**31 - 1),
+        "num_beams": get("num_beams", 1, lambda value: _is_int(value) and value > 0, "1 or more"),
+        "length_penalty": get("length_penalty", 1.0, _is_number, "a number"),
+        "early_stopping": get("early_stopping", False, _is_stopping, 'true, false or "never"'),
+        "renormalize": settings.get("renormalize_logits") is True,
     }
 
 
@@ -111,8 +121,16 @@ def _is_count(value: Any) -> bool:
     return _is_int(value) and value >= 0
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < math.inf
+
+
 def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < math.inf
+    return _is_number(value) and value > 0
+
+
+def _is_stopping(value: Any) -> bool:
+    return isinstance(value, bool) or value == "never"
 
 
 def _is_words(value: Any) -> bool:

@@ -8,7 +8,8 @@
 
 namespace trtmc {
 
-/// TextGeneration over the bundle's tokenizer, its chat template and its engine `decoder`.
+/// TextGeneration over the bundle's tokenizer, its chat template and its engine `decoder`. If the
+/// decoder has a context graph, that encoder reads the prompt.
 std::unique_ptr<Task> make_text_generator(const Bundle& bundle, const LoadOptions& options);
 
 /// The same over a decoder that the caller opened.

@@ -7,6 +7,7 @@
 
 #include "trtmc/bundle.h"
 #include "trtmc/engine.h"
+#include "trtmc/generation/prompt.h"
 #include "trtmc/task.h"
 
 // The decode loop, for families that make their own prompts from images or audio.
@@ -28,7 +29,8 @@ struct PreparedRequest {
   Token placeholder = -1;
 
   /// Given the prompt and the new tokens, changes the next token's logits before it is chosen. It
-  /// sees the tokens that the bundle's settings forbid at -infinity.
+  /// sees the tokens that the bundle's settings forbid at -infinity. Beam search calls it for each
+  /// beam, with log-probabilities.
   std::function<void(std::span<const Token>, std::span<float>)> edit_logits;
 };
 
@@ -39,11 +41,25 @@ class PreparedGeneration {
   virtual std::unique_ptr<Generation> start(std::vector<PreparedRequest> requests) = 0;
   /// The logits after each token of the prompt: [tokens, vocabulary].
   virtual Array<float> logits(PreparedRequest request) = 0;
+  /// The logits from which each of `answer` would be chosen: [answer, vocabulary].
+  virtual Array<float> answer_logits(PreparedRequest request, std::span<const Token> answer) = 0;
   virtual const Limits& limits() const = 0;
+  virtual const PromptEncoder& prompts() const = 0;
 };
 
 /// Over the bundle's engine `decoder`, its `generation` settings and its tokenizer.
 std::unique_ptr<PreparedGeneration> open_generation(const Bundle& bundle,
                                                     const LoadOptions& options);
+
+/// The same over a decoder that the caller opened.
+std::unique_ptr<PreparedGeneration> generation_over(const Bundle& bundle,
+                                                    std::unique_ptr<Decoder> decoder);
+
+/// Makes one request ready. It may be called from several threads at once.
+using Prepare = std::function<PreparedRequest(const PromptEncoder&, const GenerationRequest&)>;
+
+/// The task TextGeneration, for a family that prepares its own requests.
+std::unique_ptr<Task> text_generation_over(std::unique_ptr<PreparedGeneration> generation,
+                                           Prepare prepare);
 
 }  // namespace trtmc
