@@ -66,9 +66,9 @@ def load(model, tmp_path, target):
         return trtmc.load(trtmc.build(model, path, **target | options))
 
 
-def check_compiles(folder, tmp_path):
+def check_compiles(folder, tmp_path, precision="fp16"):
     """The family's one graph compiles for `cuda` and for TensorRT-RTX."""
-    options = {"backend": "cuda", "sm": 90, "precision": "fp16", "max_batch_size": 1}
+    options = {"backend": "cuda", "sm": 90, "precision": precision, "max_batch_size": 1}
     header = trtmc.inspect(trtmc.build(folder, tmp_path / "cuda.bundle", **options))
     assert any(section["name"].endswith(".cubins") for section in header["sections"])
     tensorrt.check_engines(folder, tmp_path)

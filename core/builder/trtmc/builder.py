@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trtmc.bundle import BundleWriter
 from trtmc.discovery import ConfigFiles, find_family
-from trtmc.errors import UsageError
+from trtmc.errors import Error, UsageError
 from trtmc.options import BuildOptions
 from trtmc.progress import announce
 from trtmc.request import BuildRequest
@@ -81,7 +81,7 @@ def write_bundle(
 def _write(
     model: str, folder: Path | None, options: BuildOptions, writer: BundleWriter, notice: str
 ) -> None:
-    from trtmc.backends import resolve_target
+    from trtmc.backends import avoid_fp16, resolve_target
     from trtmc.checkpoint import hub
     from trtmc.checkpoint.layout import refuse_quantized
 
@@ -102,6 +102,8 @@ def _write(
     target = resolve_target(
         options.backend, options.precision, options.sm, dtype if isinstance(dtype, str) else None
     )
+    if reason := getattr(family.module("support"), "NO_FP16", None):
+        target = avoid_fp16(target, options.precision, f"{family.name} has no fp16: {reason}")
     request = BuildRequest(
         model_dir=files.folder,
         tasks=tuple(sorted(tasks, key=lambda task: task != options.task)),
@@ -123,4 +125,6 @@ def _write(
         snapshot.download(weights=options.random_weights is None)
         name, commit = model, snapshot.commit
     build_model(request, writer)
+    if reason := writer.dropped_tasks.get(options.task or ""):
+        raise Error(f"--task is {options.task}, which {model} cannot do: {reason}")
     writer.commit(request, family.name, name, commit)

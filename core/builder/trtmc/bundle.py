@@ -63,6 +63,8 @@ class BundleWriter:
         self._path = Path(os.path.realpath(output))  # a link stays, and its target is replaced
         self._sections: dict[str, tuple[int, int]] = {}
         self._end = _PREAMBLE.size
+        self.dropped_tasks: dict[str, str] = {}
+        """Tasks that the config promised and the weights cannot do, each with the reason."""
         with explain_write_errors(self._output, self._path):
             self._check_replaceable()
             self._file = AtomicFile(self._path)
@@ -158,7 +160,7 @@ class BundleWriter:
         header = {
             "format": FORMAT,
             "family": family,
-            "tasks": request.tasks,
+            "tasks": [task for task in request.tasks if task not in self.dropped_tasks],
             "backend": request.backend,
             "source": {"model": model, "revision": revision},
             "options": options,

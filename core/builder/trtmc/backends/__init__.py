@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,18 @@ def resolve_target(
         )
     target: Target = _module(backend).resolve(backend, precision, sm, stored_dtype)
     return target
+
+
+def avoid_fp16(target: Target, asked: str | None, reason: str) -> Target:
+    """For a model that fp16 cannot hold: a default of fp16 gives way, and a request is refused."""
+    from trtmc.backends.gpus import gpu_of
+
+    if target.precision != "fp16" or target.sm is None:
+        return target
+    safe = ("bf16", "fp32") if gpu_of(target.sm, target.backend).bf16 else ("fp32",)
+    if asked:
+        raise UsageError(f"{reason}; use --precision {' or '.join(safe)}")
+    return replace(target, precision=safe[0])
 
 
 def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
