@@ -11,6 +11,7 @@ from support.graphs import (
     SeededWeights,
     attention,
     build_graph,
+    check_rtx_builds,
     distances,
     packing,
     relative_bias,
@@ -125,3 +126,17 @@ def test_a_sequence_whose_keys_are_all_hidden_is_finite_and_harms_no_other(tmp_p
     assert np.isfinite(ours).all()
     expected = case.reference(x[70:], key_bias[70:], weights)
     assert relative_error(ours[-len(expected) :], expected) < TOLERANCE[target[1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        ("window", "fp16"),
+        ("everything", "bf16"),
+        ("one-query-odd-key-bias", "fp16"),
+        ("fixed", "fp16"),
+        ("fixed-relative-key-bias", "fp32"),
+    ],
+)
+def test_tensorrt_rtx_builds_it(tmp_path, name, precision):
+    check_rtx_builds(tmp_path, CASES[name].describe, precision)

@@ -12,6 +12,7 @@ from support.graphs import (
     SeededWeights,
     attention,
     build_graph,
+    check_rtx_builds,
     distances,
     packing,
     relative_bias,
@@ -39,14 +40,16 @@ def widths(heads, kv_heads, key, value):
 class Model:
     """Its logits are the sum of self-attention and two cross-attentions. It checks every step."""
 
-    def __init__(self, folder, target, shape="plain", fixed_rows=None, **load):
+    def __init__(self, shape="plain", fixed_rows=None):
         self.own, self.cross = SHAPES[shape]
-        self.fixed_rows, self.tolerance = fixed_rows, TOLERANCE[target[1]]
-        self.context_widths = widths(*self.cross)[1:] * 2
-        weights = SeededWeights()
-        bundle = build_graph(folder, self.describe, *target, weights, max_batch_size=6)
-        self.decoder, self.weights = _runtime.Decoder(bundle, "graph", **load), weights.values
+        self.fixed_rows, self.context_widths = fixed_rows, widths(*self.cross)[1:] * 2
         self.texts, self.contexts, self.random = {}, {}, np.random.default_rng(0)
+
+    def on(self, folder, target, **load):
+        weights, self.tolerance = SeededWeights(), TOLERANCE[target[1]]
+        bundle = build_graph(folder, self.describe, *target, weights)
+        self.decoder, self.weights = _runtime.Decoder(bundle, "graph", **load), weights.values
+        return self
 
     def describe(self, graph, weights):
         source = Graph("graph.context", graph.request)
@@ -107,7 +110,7 @@ class Model:
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_sequence_attends_to_its_own_context(tmp_path, shape, target):
-    model = Model(tmp_path, target, shape)
+    model = Model(shape).on(tmp_path, target)
     a, b, c = model.open(65, 1, 130)
     model.step({a: 1})
     model.step({c: 62, b: 4})
@@ -122,7 +125,7 @@ def test_each_sequence_attends_to_its_own_context(tmp_path, shape, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_contexts_of_one_length_go_to_slots_in_any_order(tmp_path, target):
-    model = Model(tmp_path, target, fixed_rows=150)
+    model = Model(fixed_rows=150).on(tmp_path, target)
     a, b, c, d = (model.decoder.acquire() for _ in range(4))
     model.give([b], [150])
     model.give([d, a, c], [150] * 3)
@@ -132,7 +135,7 @@ def test_contexts_of_one_length_go_to_slots_in_any_order(tmp_path, target):
 
 @pytest.mark.parametrize("target", EXACT_TARGETS)
 def test_forks_keep_the_context_after_their_parent_is_gone(tmp_path, target):
-    model = Model(tmp_path, target)
+    model = Model().on(tmp_path, target)
     parent, other = model.open(100, 7)
     early = model.fork(parent)
     model.step({parent: 5})
@@ -146,7 +149,7 @@ def test_forks_keep_the_context_after_their_parent_is_gone(tmp_path, target):
 
 @pytest.mark.parametrize("target", EXACT_TARGETS[:2])
 def test_forks_share_the_pages_of_a_context_and_the_last_frees_them(tmp_path, target):
-    model = Model(tmp_path, target)
+    model = Model().on(tmp_path, target)
     room = model.decoder.free_tokens
     (parent,) = model.open(129)
     child = model.fork(parent)
@@ -158,7 +161,7 @@ def test_forks_share_the_pages_of_a_context_and_the_last_frees_them(tmp_path, ta
 
 
 def test_a_context_that_does_not_fit_is_refused_and_takes_nothing(tmp_path):
-    model = Model(tmp_path, ("cpu", "fp32"), cache_share=1e-4)
+    model = Model().on(tmp_path, ("cpu", "fp32"), cache_share=1e-4)
     (first,) = model.open(1)
     while model.decoder.free_tokens >= 256:
         model.open(64)
@@ -172,7 +175,7 @@ def test_a_context_that_does_not_fit_is_refused_and_takes_nothing(tmp_path):
 
 @pytest.mark.parametrize("target", CPU_AND_STAND_IN)
 def test_misused_contexts_are_refused_and_change_nothing(tmp_path, target):
-    model = Model(tmp_path, target)
+    model = Model().on(tmp_path, target)
     (ready,), bare = model.open(9), model.decoder.acquire()
     for slots, inputs, message in [
         ([], model.inputs(2), "for 0 slots"),
@@ -193,6 +196,23 @@ def test_misused_contexts_are_refused_and_change_nothing(tmp_path, target):
     model.decoder.release(ready)
     with pytest.raises(trtmc.Error, match="has no context"):
         model.decoder.step([Sequence(model.decoder.acquire(), 0, 1)], [0])
+
+
+@pytest.mark.parametrize("target", CPU_AND_STAND_IN)
+def test_a_fork_into_a_used_slot_gets_its_parents_context(tmp_path, target):
+    model = Model().on(tmp_path, target)
+    a, b = model.open(20, 30)
+    for parent in (a, a, b, b, a):
+        child = model.fork(parent)
+        model.step({child: 1, a: 1, b: 1})
+        model.decoder.release(child)
+    model.decoder.release(model.decoder.acquire())
+    model.step({model.fork(a): 1})
+
+
+@pytest.mark.parametrize(("shape", "rows"), [("larger-context", None), ("plain", 150)])
+def test_tensorrt_rtx_builds_a_decoder_and_its_context(tmp_path, shape, rows):
+    check_rtx_builds(tmp_path, Model(shape, rows).describe)
 
 
 def open_embedder(folder, target, takes_embeddings=True):

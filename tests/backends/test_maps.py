@@ -6,7 +6,15 @@ import torch
 from torch.nn import functional as F
 
 import trtmc
-from support.graphs import TARGETS, TOLERANCE, SeededWeights, build_graph, packing, relative_error
+from support.graphs import (
+    TARGETS,
+    TOLERANCE,
+    SeededWeights,
+    build_graph,
+    check_rtx_builds,
+    packing,
+    relative_error,
+)
 from trtmc import _runtime
 from trtmc.graph import EncoderStep, ItemStep, maps, ops
 from trtmc.graph.graph import FLOAT32
@@ -210,3 +218,19 @@ def test_ragged_sequences_may_be_pooled_without_attention(tmp_path, target):
     expected = torch.stack([x.mean(0) for x in weights["table.weight"][:47].split(lengths)])
     (ours,) = engine.run(packing(lengths) | {"tokens": tokens}, ["y"])
     assert relative_error(ours, expected) < TOLERANCE[target[1]]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_tensorrt_rtx_builds_every_layer_over_maps(tmp_path, precision):
+    def describe(graph, _):
+        step, weights = ItemStep(graph, 17), Filters()
+        x = maps.convolution(step.pixels(32, 32, SCALE, OFFSET), weights / "c", 32, 3, padding=1)
+        x = maps.max_pool(residual_block(x, weights), 3, 2, 1)
+        x = maps.convolution(x, weights / "d", 32, 3, stride=2, padding=2, dilation=2, groups=4)
+        x = maps.average_pool(x, 2, 2, round_up=True)
+        graph.output("map", maps.channels_last(x))
+        graph.output("average", maps.global_average(x))
+        line = maps.convolution(step.features(34, 8), weights / "e", 32, 3, stride=2, padding=1)
+        graph.output("first", step.pool(step.to_tokens(x, 1) + step.to_tokens(line), "cls"))
+
+    check_rtx_builds(tmp_path, describe, precision)

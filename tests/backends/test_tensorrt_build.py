@@ -178,11 +178,14 @@ def test_a_parser_error_names_the_node(tmp_path, rtx):
         build(tmp_path, describe)
 
 
-def test_a_graph_without_attention_is_refused_by_name(tmp_path, rtx):
+def test_a_graph_whose_rows_no_input_gives_is_refused_by_name(tmp_path, rtx):
     def describe(graph, weights):
-        graph.output("x", ops.embedding(EncoderStep(graph, 8).tokens, weights / "table", 4, 4))
+        graph.limit_sequences(8)
+        graph.output(
+            "x", ops.embedding(graph.input("ids", ("sequences",)), weights / "table", 4, 4)
+        )
 
-    with pytest.raises(trtmc.Error, match="attend over sequences"):
+    with pytest.raises(trtmc.Error, match="cannot tell the rows of graph's sequences"):
         build(tmp_path, describe)
 
 

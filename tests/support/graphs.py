@@ -53,6 +53,13 @@ def build_graph(
     return _runtime.Bundle(path)
 
 
+def check_rtx_builds(folder, describe, precision="fp16"):
+    """Real engines, which need no GPU."""
+    with tensorrt.for_stand_in(engine=True) as chosen:
+        build_graph(folder, describe, precision=precision, **chosen)
+    tensorrt.check_bundle(folder / f"tensorrt-rtx-{precision}.bundle")
+
+
 def relative_error(ours, reference):
     ours, reference = np.asarray(ours, np.float64), np.asarray(reference, np.float64)
     assert ours.shape == reference.shape

@@ -72,14 +72,25 @@ def sections(path, suffix):
     }
 
 
-def check_engines(folder, tmp_path):
+def check_engines(folder, tmp_path, **build_options):
     """Builds real engines. Loading checks what TensorRT parsed against what the runtime binds."""
     with for_stand_in(engine=True) as options:
-        path = trtmc.build(folder, tmp_path / "tensorrt.bundle", precision="fp16", **options)
-    engines, weights = sections(path, ".tensorrt"), sections(path, ".weights")
-    assert engines
-    for graph, text in sections(path, ".network").items():
-        network = json.loads(text)
+        options |= {"precision": "fp16"} | build_options
+        path = trtmc.build(folder, tmp_path / "tensorrt.bundle", **options)
+    check_bundle(path)
+    trtmc.load(path)
+
+
+def check_bundle(path):
+    """Each graph has an engine that holds its weights, and opens whether or not a task uses it."""
+    engines, weights, networks = (sections(path, s) for s in (".tensorrt", ".weights", ".network"))
+    graphs = {graph: json.loads(text) for graph, text in sections(path, ".engine").items()}
+    assert graphs
+    assert engines.keys() == networks.keys() == graphs.keys()
+    for graph, description in graphs.items():
+        network = json.loads(networks[graph])
         assert (network["product"], network["sm"]) == ("TensorRT-RTX", SM)
         assert len(engines[graph]) > len(weights[graph]) / 2
-    trtmc.load(path)
+        (_runtime.Decoder if description["caches"] else _runtime.Engine)(
+            _runtime.Bundle(path), graph
+        )

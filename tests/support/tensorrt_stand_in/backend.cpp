@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <sstream>
 
 #include "cpu/ort.h"
@@ -29,9 +30,26 @@ Machine machine() {
   return found;
 }
 
+/// The size of each block of every session, by its address.
+struct Blocks {
+  std::mutex mutex;
+  std::map<Address, std::size_t> sizes;
+};
+
+Blocks& blocks() {
+  static auto* const shared = new Blocks;  // a session may outlive static destructors
+  return *shared;
+}
+
 class OnnxSession final : public Session {
  public:
   explicit OnnxSession(const Network& network) : network_(network) {}
+  OnnxSession(const OnnxSession&) = delete;
+  OnnxSession& operator=(const OnnxSession&) = delete;
+  ~OnnxSession() override {
+    const std::scoped_lock lock(blocks().mutex);
+    for (const auto& [address, block] : owned_) blocks().sizes.erase(address);
+  }
 
   std::size_t free_bytes() const override { return machine().free_bytes; }
 
@@ -39,7 +57,9 @@ class OnnxSession final : public Session {
   Address allocate(std::size_t bytes, const char* /*purpose*/) override {
     std::vector<unsigned char> block(bytes + kAlignment, 0xff);
     const Address address = (reinterpret_cast<Address>(block.data()) / kAlignment + 1) * kAlignment;
-    blocks_[address] = {std::move(block), bytes};
+    owned_[address] = std::move(block);
+    const std::scoped_lock lock(blocks().mutex);
+    blocks().sizes[address] = bytes;
     return address;
   }
 
@@ -72,10 +92,12 @@ class OnnxSession final : public Session {
       const Shape shape = tensor.shape(launch.extent);
       const std::size_t bytes = tensor.bytes(launch.extent);
       if (tensor.dtype.ends_with("16")) fail("the stand-in runs only fp32");
-      owned.push_back(ort::make<ort::OwnedValue>(
-          ort::CreateTensorWithDataAsOrtValue, memory_.get(), host(launch.addresses[i], bytes),
-          bytes, shape.data(), shape.size(),
-          tensor.dtype == "int32" ? ort::Type::kInt32 : ort::Type::kFloat));
+      owned.push_back(ort::make<ort::OwnedValue>(ort::CreateTensorWithDataAsOrtValue, memory_.get(),
+                                                 host(launch.addresses[i], bytes), bytes,
+                                                 shape.data(), shape.size(),
+                                                 tensor.dtype == "int32"   ? ort::Type::kInt32
+                                                 : tensor.dtype == "uint8" ? ort::Type::kUint8
+                                                                           : ort::Type::kFloat));
       names[tensor.input ? 1 : 0].push_back(tensor.name.c_str());
       values[tensor.input ? 1 : 0].push_back(owned.back().get());
     }
@@ -94,6 +116,9 @@ class OnnxSession final : public Session {
         rows > most.rows || outputs > most.outputs) {
       fail("a launch is outside its profile");
     }
+    if (network_.description.limits.fixed_length && rows != most.rows) {
+      fail("a launch changes an axis that is fixed");
+    }
     std::map<std::string, Address> bound;
     for (std::size_t i = 0; i < network_.tensors.size(); ++i) {
       const Tensor& tensor = network_.tensors[i];
@@ -105,11 +130,12 @@ class OnnxSession final : public Session {
     }
   }
 
-  void* host(Address address, std::size_t bytes) const {
-    auto block = blocks_.upper_bound(address);
-    if (block == blocks_.begin()) fail("an address was never allocated");
+  static void* host(Address address, std::size_t bytes) {
+    const std::scoped_lock lock(blocks().mutex);
+    auto block = blocks().sizes.upper_bound(address);
+    if (block == blocks().sizes.begin()) fail("an address was never allocated");
     --block;
-    if (address + bytes > block->first + block->second.second) fail("a tensor overruns its memory");
+    if (address + bytes > block->first + block->second) fail("a tensor overruns its memory");
     return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
 
@@ -134,7 +160,7 @@ class OnnxSession final : public Session {
   }
 
   const Network& network_;
-  std::map<Address, std::pair<std::vector<unsigned char>, std::size_t>> blocks_;
+  std::map<Address, std::vector<unsigned char>> owned_;
   std::vector<std::pair<std::span<std::byte>, const void*>> downloads_;
   bool running_ = false;
   ort::OwnedMemoryInfo memory_;

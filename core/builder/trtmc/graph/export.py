@@ -23,7 +23,8 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """Constants with an offset point into the file WEIGHTS_FILE, and the others are embedded.
 
-    Our operators give way to their portable definitions, except those that are `native`.
+    Our operators give way to their portable definitions, except those that are `native`. Where
+    attention is not native, steps are padded.
     """
     inputs = [_value(tensor) for tensor in graph.inputs()]
     outputs = [_value(tensor) for tensor in graph.outputs.values()]
@@ -47,7 +48,8 @@ def to_onnx(
             known += [_value(tensor) for tensor in node.outputs]
     constants = [_initializer(tensor, offsets.get(tensor)) for tensor in graph.constants()]
     body = helper.make_graph(nodes, graph.name, inputs, outputs, constants, value_info=known)
-    portable.pad_inputs(body)
+    if "trtmc.PackedAttention" not in native:
+        portable.pad_inputs(graph, body)
     opsets = [helper.make_opsetid("", OPSET)]
     if any(node.domain for node in nodes):
         opsets.append(helper.make_opsetid("trtmc", 1))

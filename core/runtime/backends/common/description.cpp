@@ -84,6 +84,8 @@ std::int64_t Port::bytes(const Sizes& sizes) const {
   return elements(sizes) * (element == Element::kUint8 ? 1 : 4);
 }
 
+std::string_view Port::dtype() const { return kElements.at(static_cast<std::size_t>(element)); }
+
 Description::Description(const Bundle& bundle, const std::string& graph) : name(graph) {
   try {
     const json root = json::parse(bundle.text(graph + ".engine"));
@@ -119,9 +121,8 @@ Call Description::bind(std::span<const NamedInput> given) const {
     const auto input = std::ranges::find(given, port.name, &NamedInput::name);
     if (input == given.end()) fail("the input ", port.name, " is missing");
     const auto* integers = std::get_if<std::span<const std::int32_t>>(&input->values);
-    if (const auto element = static_cast<std::size_t>(port.element);
-        input->values.index() != element) {
-      fail("the input ", port.name, " must be ", kElements.at(element));
+    if (input->values.index() != static_cast<std::size_t>(port.element)) {
+      fail("the input ", port.name, " must be ", port.dtype());
     }
     const std::int64_t rows = input->shape.empty() ? 0 : input->shape[0];
     const auto most = port.rows == &Sizes::tokens      ? limits.step_tokens

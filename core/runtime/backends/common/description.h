@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "trtmc/engine.h"
@@ -30,6 +31,8 @@ struct Port {
   Shape shape(const Sizes& sizes) const;
   std::int64_t elements(const Sizes& sizes) const;
   std::int64_t bytes(const Sizes& sizes) const;
+  /// As the description spells it.
+  std::string_view dtype() const;
   bool is_int32() const { return element == Element::kInt32; }
 };
 
@@ -56,6 +59,7 @@ struct Description {
   Call bind(std::span<const NamedInput> given) const;
   /// Index into `inputs`, or its size if the graph does not read that one.
   std::size_t input(const std::string& port) const;
+  bool reads(const std::string& port) const { return input(port) < inputs.size(); }
   /// Index into `outputs`.
   std::size_t output(const std::string& port) const;
   /// Room for the named outputs of a call.

@@ -14,15 +14,21 @@ using Leading = Tensor::Leading;
 constexpr int kNetworkFormat = 1;
 constexpr std::int64_t kMostElements = std::int64_t{1} << 31;  // TensorRT's own limit
 
-std::vector<Tensor> bound_tensors(const Description& description, const std::string& precision) {
+std::vector<Tensor> bound_tensors(const Bundle& bundle, const Description& description,
+                                  const std::string& precision) {
   std::vector<Tensor> tensors;
+  const Limits& limits = description.limits;
   const auto add = [&](const Port& port, bool input) {
-    const Leading per_token = input ? Leading::kSequencesAndRows : Leading::kTokens;
-    tensors.push_back({port.name, port.is_int32() ? "int32" : "float32", input,
-                       port.rows == &Sizes::tokens      ? per_token
-                       : port.rows == &Sizes::sequences ? Leading::kSequences
-                                                        : Leading::kOutputs,
-                       port.row_shape});
+    Tensor tensor{port.name, std::string(port.dtype()), input, Leading::kSequences, port.row_shape};
+    if (port.rows == &Sizes::outputs) tensor.leading = Leading::kOutputs;
+    if (port.rows == &Sizes::tokens) {
+      if (input && limits.fixed_length) {
+        tensor.fixed.insert(tensor.fixed.begin(), limits.sequence_length);
+      } else {
+        tensor.leading = input ? Leading::kSequencesAndRows : Leading::kTokens;
+      }
+    }
+    tensors.push_back(std::move(tensor));
   };
   for (const Port& port : description.inputs) add(port, true);
   for (const Port& port : description.outputs) add(port, false);
@@ -30,17 +36,30 @@ std::vector<Tensor> bound_tensors(const Description& description, const std::str
   const char* dtype = precision == "fp32"   ? "float32"
                       : precision == "fp16" ? "float16"
                                             : "bfloat16";
-  // Idle rows write at the sequence limit, and rounding up keeps each row of the batch aligned.
-  const std::int64_t length = (description.limits.sequence_length / 128 + 1) * 128;
-  for (std::size_t i = 0; i < description.caches.size(); ++i) {
-    const CacheShape& cache = description.caches[i];
-    const Shape fixed{cache.kv_heads, length, std::max(cache.key_width, cache.value_width)};
-    for (const char* part : {"key.", "value."}) {
-      const std::string name = part + std::to_string(i);
-      tensors.push_back({"past_" + name, dtype, true, Leading::kSequences, fixed});
-      tensors.push_back(
-          {"present_" + name, dtype, false, Leading::kSequences, fixed, "past_" + name});
+  const auto add_caches = [&](std::span<const CacheShape> caches, std::int64_t places,
+                              bool written) {
+    // Rounding up keeps each row of the batch aligned.
+    const std::int64_t length = (places + 127) / 128 * 128;
+    for (std::size_t i = 0; i < caches.size(); ++i) {
+      const CacheShape& cache = caches[i];
+      const Shape fixed{cache.kv_heads, length, std::max(cache.key_width, cache.value_width)};
+      for (const char* part : {"key.", "value."}) {
+        const std::string name = part + std::to_string(i);
+        const std::string given = (written ? "past_" : "context_") + name;
+        tensors.push_back({given, dtype, true, Leading::kSequences, fixed});
+        if (!written) continue;
+        tensors.push_back({"present_" + name, dtype, false, Leading::kSequences, fixed, given});
+      }
     }
+  };
+  if (description.caches.empty()) {
+    add_caches(description.context_caches, limits.sequence_length, true);
+    return tensors;
+  }
+  add_caches(description.caches, limits.sequence_length + 1, true);  // idle rows write at the limit
+  if (!description.context_caches.empty()) {
+    const Description context(bundle, description.name + ".context");
+    add_caches(description.context_caches, context.limits.sequence_length, false);
   }
   return tensors;
 }
@@ -71,6 +90,7 @@ Extent read_profile(const Network& network, const json& shapes) {
     if (tensor.leading == Leading::kSequencesAndRows) most.rows = largest.at(1);
   }
   const Limits& limits = network.description.limits;
+  if (limits.fixed_length) most.rows = limits.sequence_length;
   if (std::min({most.sequences, most.rows, most.outputs}) < 1 ||
       std::int64_t{most.sequences} * most.rows > limits.step_tokens ||
       most.outputs > limits.step_outputs) {
@@ -93,7 +113,11 @@ Extent read_profile(const Network& network, const json& shapes) {
 bool covers_limits(const Network& network) {
   const Limits& limits = network.description.limits;
   const std::int32_t rows = std::min(limits.sequence_length, limits.step_tokens);
-  if (network.description.caches.empty()) return network.profile_for({.rows = rows}).has_value();
+  const Description& description = network.description;
+  if (description.caches.empty()) {
+    const bool packed = limits.fixed_length || description.reads("sequences");
+    return network.profile_for({.rows = packed ? rows : limits.step_tokens}).has_value();
+  }
   return network.profile_for({1, rows, std::min(rows, limits.step_outputs)}) &&
          network.profile_for({limits.step_sequences, 1, limits.step_sequences});
 }
@@ -115,7 +139,7 @@ Shape Tensor::shape(const Extent& extent) const {
 }
 
 std::size_t Tensor::bytes(const Extent& extent) const {
-  std::size_t count = dtype.ends_with("16") ? 2 : 4;
+  std::size_t count = dtype == "uint8" ? 1 : dtype.ends_with("16") ? 2 : 4;
   for (const std::int64_t axis : shape(extent)) count *= axis;
   return count;
 }
@@ -130,8 +154,8 @@ Network::Network(const Bundle& bundle, const std::string& name)
     }
     version = root.at("version");
     sm = root.at("sm");
-    tensors =
-        bound_tensors(description, json::parse(bundle.text(graph + ".engine")).at("precision"));
+    tensors = bound_tensors(bundle, description,
+                            json::parse(bundle.text(graph + ".engine")).at("precision"));
     check_tensors(*this, root);
     for (const json& profile : root.at("profiles")) {
       profiles.push_back(read_profile(*this, profile.at("shapes")));
@@ -140,6 +164,15 @@ Network::Network(const Bundle& bundle, const std::string& name)
     bundle.damaged("section " + graph + ".network is not the expected JSON");
   }
   if (!covers_limits(*this)) bundle.damaged("the profiles of its engine do not cover its limits");
+}
+
+std::vector<const Tensor*> Network::caches() const {
+  std::vector<const Tensor*> found;
+  const std::size_t ports = description.inputs.size() + description.outputs.size();
+  for (const Tensor& tensor : std::span(tensors).subspan(ports)) {
+    if (tensor.input) found.push_back(&tensor);
+  }
+  return found;
 }
 
 std::optional<std::size_t> Network::profile_for(const Extent& extent) const {

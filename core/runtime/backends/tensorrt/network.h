@@ -47,14 +47,18 @@ struct Network {
   /// The first profile that takes the call.
   std::optional<std::size_t> profile_for(const Extent& extent) const;
 
+  /// The tensors that are caches, without the outputs that update them.
+  std::vector<const Tensor*> caches() const;
+
   Bundle bundle;
   std::string graph;
   Description description;
   std::string version;
   int sm = 0;
-  /// The description's inputs, then its outputs, then each cache as an input and as an output.
+  /// The description's inputs, then its outputs, then each cache that the graph writes, as an
+  /// input and as an output, then each context cache that it reads.
   std::vector<Tensor> tensors;
-  /// The largest call of each profile. The smallest is 1 along each axis.
+  /// The largest call of each profile. The smallest is 1 along each axis that varies.
   std::vector<Extent> profiles;
 };
 

@@ -10,7 +10,9 @@ BackendStatus Product::probe(const LoadOptions& options) const {
   return {true, library + " on " + gpu.name + " (SM " + std::to_string(gpu.sm) + ")", gpu.sm};
 }
 
-std::unique_ptr<Session> Product::open(const Network& network, int ordinal) const {
+Runner Product::runner(const Bundle& bundle, const std::string& name, int ordinal) const {
+  auto owned = std::make_unique<const Network>(bundle, name);
+  const Network& network = *owned;
   const auto gpu = cuda::require_gpu(network.bundle, network.sm, [&] { return identify(ordinal); });
   const auto refuse = [&](const std::string& problem) {
     fail(network.bundle.path().string(), " needs ", title(), " ", network.version, ", and ",
@@ -26,21 +28,23 @@ std::unique_ptr<Session> Product::open(const Network& network, int ordinal) cons
   if (!(found + ".").starts_with(network.version + ".")) {
     refuse("this machine has " + found + "; install that version, or build the model again here");
   }
-  return deserialise(network, gpu);
+  auto session = deserialise(network, gpu);
+  return {std::move(owned), std::move(session)};
 }
 
 std::unique_ptr<Engine> Product::engine(const Bundle& bundle, const std::string& name,
                                         const LoadOptions& options) const {
-  auto network = std::make_unique<const Network>(bundle, name);
-  auto session = open(*network, options.device);
-  return make_engine(Runner(std::move(network), std::move(session)));
+  return make_engine(runner(bundle, name, options.device));
 }
 
 std::unique_ptr<Decoder> Product::decoder(const Bundle& bundle, const std::string& name,
                                           const LoadOptions& options) const {
-  auto network = std::make_unique<const Network>(bundle, name);
-  auto session = open(*network, options.device);
-  return make_decoder(Runner(std::move(network), std::move(session)), options.cache_share);
+  Runner steps = runner(bundle, name, options.device);
+  std::optional<Runner> context;
+  if (!steps.network().description.context_caches.empty()) {
+    context = runner(bundle, name + ".context", options.device);
+  }
+  return make_decoder(std::move(steps), std::move(context), options.cache_share);
 }
 
 }  // namespace trtmc::tensorrt

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,7 +18,7 @@ class Runner {
   Session& session() const { return *session_; }
 
   /// Queues a call. The inputs are padded, and in the description's order. `caches` has the
-  /// address of the call's first row in each cache. `Session::wait` must follow.
+  /// address of the call's first row in each of `Network::caches`. `Session::wait` must follow.
   void enqueue(const Extent& extent, std::span<const void* const> inputs,
                std::span<const Address> caches = {});
   /// Queues a copy of the start of one of the description's outputs.
@@ -26,13 +27,15 @@ class Runner {
  private:
   std::unique_ptr<const Network> network_;
   std::unique_ptr<Session> session_;
+  Address block_ = 0;
   Launch launch_;
-  std::vector<std::byte> staging_;  // all inputs cross in one copy
+  std::vector<std::byte> staging_;  // the small inputs, which cross in one copy
 };
 
 /// Pads packed sequences to one length.
 std::unique_ptr<Engine> make_engine(Runner runner);
-/// Keeps a linear cache, with a row of the batch for each slot.
-std::unique_ptr<Decoder> make_decoder(Runner runner, float cache_share);
+/// Keeps a linear cache, with a row of the batch for each slot. `context` runs the context graph.
+std::unique_ptr<Decoder> make_decoder(Runner runner, std::optional<Runner> context,
+                                      float cache_share);
 
 }  // namespace trtmc::tensorrt

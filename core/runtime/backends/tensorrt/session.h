@@ -30,7 +30,7 @@ class Session {
  public:
   virtual ~Session() = default;
   virtual std::size_t free_bytes() const = 0;
-  /// Aligned and not cleared. It lives as long as the session.
+  /// Aligned and not cleared. It lives as long as the session, and others on the GPU may use it.
   virtual Address allocate(std::size_t bytes, const char* purpose) = 0;
   virtual void clear(Address to, std::size_t bytes) = 0;
   virtual void copy(Address to, Address from, std::size_t bytes) = 0;
@@ -40,6 +40,8 @@ class Session {
   virtual void enqueue(const Launch& launch) = 0;
   virtual void wait() = 0;
 };
+
+class Runner;
 
 /// A backend over one TensorRT product. It explains every mismatch before `deserialise`.
 class Product : public Backend {
@@ -61,7 +63,7 @@ class Product : public Backend {
                                                const cuda::Device::Identity& gpu) const = 0;
 
  private:
-  std::unique_ptr<Session> open(const Network& network, int ordinal) const;
+  Runner runner(const Bundle& bundle, const std::string& name, int ordinal) const;
 };
 
 }  // namespace trtmc::tensorrt

@@ -11,7 +11,13 @@ from trtmc.errors import Error
 
 NETWORK_FORMAT = 1
 
-_DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "INT32": "int32"}
+_DTYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "bfloat16",
+    "INT32": "int32",
+    "UINT8": "uint8",
+}
 
 
 @cache

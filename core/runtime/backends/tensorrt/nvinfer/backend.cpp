@@ -68,6 +68,7 @@ std::string_view name_of(nv::DataType type) {
   return type == nv::DataType::kINT32   ? "int32"
          : type == nv::DataType::kFLOAT ? "float32"
          : type == nv::DataType::kHALF  ? "float16"
+         : type == nv::DataType::kUINT8 ? "uint8"
          : type == nv::DataType::kBF16  ? "bfloat16"
                                         : "";
 }

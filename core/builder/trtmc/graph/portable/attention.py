@@ -1,0 +1,226 @@
+"""Attention over padded steps and linear caches. Masks are `[sequences, heads, queries, keys]`."""
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from trtmc.graph.graph import Graph, Node
+from trtmc.graph.portable.inline import Definition, inline
+
+# `query` is [rows, 1], and `counts` [sequences, 1, 1, 1].
+_ROWS = """
+    rows = Gather(step, one)
+    row = Range(zero, rows, one)
+    inner = Constant<value_ints=[1, 2, 3]>()
+    column = Constant<value_ints=[1]>()
+    query = Unsqueeze(row, column)
+    counts = Unsqueeze(count, inner)
+"""
+
+
+def cache_length(graph: Graph) -> int:
+    """Idle rows of a batch write at the sequence limit. Rounding up keeps each row aligned."""
+    return (graph.sequence_length // 128 + 1) * 128
+
+
+def context_length(context: Graph) -> int:
+    return -(-context.sequence_length // 128) * 128
+
+
+def head_width(node: Node) -> int:
+    """Fused attention takes keys and values of one width, so the narrower are padded with zeros."""
+    return int(max(node.attributes["key_width"], node.attributes["value_width"]))
+
+
+def packed(node: Node) -> Definition:
+    a, (q, k) = node.attributes, node.inputs[:2]
+    body = _ROWS + _new_heads(node) + "real = Less(row, counts)"
+    if q.rows != k.rows:
+        body += """
+            first = Constant<value_ints=[0]>()
+            batch = Gather(step, first)
+            single = Concat<axis=0>(batch, column)
+            visible = Identity(real)
+        """
+    elif "window" in a:
+        # Padding looks from the last real row, so that it never finds its window empty.
+        body += f"""
+            last = Sub(counts, one)
+            centre = Min(query, last)
+            apart = Sub(row, centre)
+            away = Abs(apart)
+            window = Constant<value_int={a["window"]}>()
+            near = LessOrEqual(away, window)
+            visible = And(real, near)
+        """
+    else:
+        body += "every = GreaterOrEqual(query, zero)  visible = And(real, every)"
+    body += """
+        outer = Constant<value_ints=[0, 1]>()
+        between = Sub(row, query)
+        distance = Unsqueeze(between, outer)
+    """ * ("span" in a)
+    unmasked = q.graph.fixed_length and not a.keys() & {"window", "span", "key_bias"}
+    step = "step" if q.rows == k.rows else "single"
+    body += _attend(node, "k_heads, v_heads", masked=not unmasked, step=step)
+    return Definition(inline(node, _parameters(node), body))
+
+
+def cached(node: Node) -> Definition:
+    length = cache_length(node.inputs[0].graph)
+    body = f"""
+        {_ROWS}
+        two = Constant<value_int=2>()
+        start = Gather<axis=1>(table, two)
+        {_append(node)}
+        length = Constant<value_int={length}>()
+        key = Range(zero, length, one)
+        starts = Unsqueeze(start, inner)
+        position = Add(starts, query)
+        visible = LessOrEqual(key, position)
+        {"distance = Sub(key, position)" * ("span" in node.attributes)}
+        {_attend(node, "present_key, present_value")}
+    """
+    return _with_state(node, _parameters(node), body, length, "past", "present")
+
+
+def write_context(node: Node) -> Definition:
+    """Column 1 of `contexts` is 0: the place in the slot at which the context starts."""
+    body = f"""
+        {_ROWS}
+        places = Cast<to=7>(contexts)
+        start = Gather<axis=1>(places, one)
+        {_append(node)}
+    """
+    length = context_length(node.inputs[0].graph)
+    return _with_state(node, "k v sequences contexts", body, length, "past", "present")
+
+
+def cross(node: Node) -> Definition:
+    context = node.inputs[0].graph.context
+    assert context
+    body = f"""
+        {_ROWS}
+        places = Cast<to=7>(contexts)
+        held = Gather<axis=1>(places, zero)
+        ends = Unsqueeze(held, inner)
+        length = Constant<value_int={context_length(context)}>()
+        key = Range(zero, length, one)
+        real = Less(key, ends)
+        every = GreaterOrEqual(query, zero)
+        visible = And(real, every)
+        {_attend(node, "context_key, context_value")}
+    """
+    return _with_state(node, "q sequences contexts", body, context_length(context), "context")
+
+
+def _parameters(node: Node) -> str:
+    a = node.attributes
+    return "q k v sequences" + " relative" * ("span" in a) + " key_bias" * ("key_bias" in a)
+
+
+def _kind(node: Node) -> int:
+    return helper.np_dtype_to_tensor_dtype(node.inputs[0].dtype)
+
+
+def _with_state(node: Node, parameters: str, body: str, length: int, *whens: str) -> Definition:
+    """The first of `whens` names the caches that come in, and a second those that leave."""
+    a = node.attributes
+    shape = ["sequences", a["kv_heads"], length, head_width(node)]
+    names = [f"{when}_{part}" for when in whens for part in ("key", "value")]
+    state = {name: f"{name}.{a['cache']}" for name in names}
+    values: list[onnx.ValueInfoProto] = [
+        helper.make_tensor_value_info(name, _kind(node), shape) for name in state.values()
+    ]
+    return Definition(inline(node, parameters, body, state), values[:2], values[2:])
+
+
+def _heads(name: str, heads: int, width: int, padded: int, step: str = "step") -> str:
+    """[batch * rows, heads * width] to [batch, heads, rows, padded]."""
+    widen = f"""
+        {name}_pads = Constant<value_ints=[0, 0, 0, 0, 0, 0, 0, {padded - width}]>()
+        {name}_wide = Pad({name}_split, {name}_pads)
+    """
+    return f"""
+        {name}_tail = Constant<value_ints=[{heads}, {width}]>()
+        {name}_shape = Concat<axis=0>({step}, {name}_tail)
+        {name}_split = Reshape({name}, {name}_shape)
+        {widen if padded > width else ""}
+        {name}_heads = Transpose<perm=[0, 2, 1, 3]>({name}_{"wide" if padded > width else "split"})
+    """
+
+
+def _new_heads(node: Node) -> str:
+    a, padded = node.attributes, head_width(node)
+    keys = _heads("k", a["kv_heads"], a["key_width"], padded)
+    return keys + _heads("v", a["kv_heads"], a["value_width"], padded)
+
+
+def _append(node: Node) -> str:
+    """Padding writes zeros: a masked value is still multiplied, so it must never be infinite."""
+    return f"""
+        {_new_heads(node)}
+        real = Less(query, counts)
+        float_zero = Constant<value_float=0.0>()
+        blank = Cast<to={_kind(node)}>(float_zero)
+        new_key = Where(real, k_heads, blank)
+        new_value = Where(real, v_heads, blank)
+        present_key = TensorScatter<axis=2>(past_key, new_key, start)
+        present_value = TensorScatter<axis=2>(past_value, new_value, start)
+    """
+
+
+def _mask(node: Node) -> str:
+    """From `visible` and, for a relative bias, `distance`: the key's row less the query's."""
+    a = node.attributes
+    # Finite in the graph's precision, so that a query whose keys are all hidden has weights.
+    hidden = -2e4 if node.inputs[0].dtype == np.float16 else -1e30
+    body, terms = "", []
+    if "span" in a:
+        terms.append("by_distance")
+        body += f"""
+            span = Constant<value_int={a["span"]}>()
+            last_entry = Constant<value_int={2 * a["span"]}>()
+            centred = Add(distance, span)
+            raised = Max(centred, zero)
+            clamped = Min(raised, last_entry)
+            entry = Squeeze(clamped, column)
+            by_head = Gather<axis=1>(relative, entry)
+            by_distance = Transpose<perm=[1, 0, 2, 3]>(by_head)
+        """
+    if "key_bias" in a:
+        terms.append("by_key")
+        body += f"""
+            hidden = Constant<value_float={hidden:.1e}>()
+            given = Reshape(key_bias, step)
+            bounded = Max(given, hidden)
+            middle = Constant<value_ints=[1, 2]>()
+            by_key = Unsqueeze(bounded, middle)
+        """
+    if not terms:
+        return "mask = Identity(visible)"
+    return f"""
+        {body}
+        bias = {"Add" if len(terms) > 1 else "Identity"}({", ".join(terms)})
+        unseen = Constant<value_float={2 * hidden:.1e}>()
+        added = Where(visible, bias, unseen)
+        mask = Cast<to={_kind(node)}>(added)
+    """
+
+
+def _attend(node: Node, keys_and_values: str, masked: bool = True, step: str = "step") -> str:
+    a, padded = node.attributes, head_width(node)
+    extra = padded - a["value_width"]
+    narrow = f"""
+        widths = Constant<value_ints=[{a["value_width"]}, {extra}]>()
+        narrow, unused = Split<axis=3>(mixed, widths)
+    """
+    return f"""
+        {_heads("q", a["heads"], a["key_width"], padded, step)}
+        {_mask(node) * masked}
+        mixed = Attention<scale={a["scale"]:.9e}>(q_heads, {keys_and_values}{", mask" * masked})
+        {narrow if extra else ""}
+        by_row = Transpose<perm=[0, 2, 1, 3]>({"narrow" if extra else "mixed"})
+        flat = Constant<value_ints=[-1, {node.outputs[0].width}]>()
+        y = Reshape(by_row, flat)
+    """
