@@ -30,6 +30,7 @@ class Case:
     shape: tuple[int, int, int, int] = (2, 2, 64, 64)  # heads, key heads, key and value width
     window: int | None = None
     span: int | None = None
+    causal: bool = False  # by a relative bias that hides later keys
     key_bias: bool = False
     one_query: bool = False
     scale: float | None = None
@@ -47,6 +48,8 @@ class Case:
         heads, table = self.shape[0], None
         if self.span is not None:
             table = (weights / "table").tensor("weight", (heads, 2 * self.span + 1))
+            if self.causal:
+                weights.values["table.weight"][:, self.span + 1 :] = HIDDEN
         y = step.attention(
             step.pool(q, "cls") if self.one_query else q,
             k,
@@ -77,6 +80,7 @@ CASES = {
     "window-beyond-the-limit": Case(window=1000),
     "relative": Case(span=128, scale=0.2),
     "relative-odd": Case(ODD, span=3),
+    "relative-causal": Case(span=1, causal=True),
     "key-bias": Case(key_bias=True),
     "key-bias-odd": Case(ODD, key_bias=True),
     "relative-key-bias": Case((3, 3, 32, 32), span=20, key_bias=True),

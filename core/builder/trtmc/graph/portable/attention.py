@@ -190,20 +190,20 @@ def _mask(node: Node) -> str:
         """
     if "key_bias" in a:
         terms.append("by_key")
-        body += f"""
-            hidden = Constant<value_float={hidden:.1e}>()
+        body += """
             given = Reshape(key_bias, step)
-            bounded = Max(given, hidden)
             middle = Constant<value_ints=[1, 2]>()
-            by_key = Unsqueeze(bounded, middle)
+            by_key = Unsqueeze(given, middle)
         """
     if not terms:
         return "mask = Identity(visible)"
     return f"""
         {body}
         bias = {"Add" if len(terms) > 1 else "Identity"}({", ".join(terms)})
+        hidden = Constant<value_float={hidden:.1e}>()
+        bounded = Max(bias, hidden)
         unseen = Constant<value_float={2 * hidden:.1e}>()
-        added = Where(visible, bias, unseen)
+        added = Where(visible, bounded, unseen)
         mask = Cast<to={_kind(node)}>(added)
     """
 
