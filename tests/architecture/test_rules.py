@@ -20,10 +20,11 @@ NAMES = [folder.name for folder in FAMILIES]
 CPP = (".cpp", ".h")
 CODE = (*CPP, ".py", ".pyi", ".txt", ".cmake", ".toml", ".sh", "")
 
-# Parts of published formats that are named after a model: tokenizer.json's steps, and a file name.
-# NumPy's functions, too, may share a model's name.
+# Parts of published formats that are named after a model: tokenizer.json's steps, a file name,
+# and the types of image processor. NumPy's functions, too, may share a model's name.
 FORMAT_NAMES = re.compile(
     r"(?i)[a-z]+_?(normalizer|pre_?tokenizer|processing)|sentence_\w+_config\.json|\bnp\.\w+"
+    r"|\b[a-z]+ImageProcessor\b"
 )
 
 

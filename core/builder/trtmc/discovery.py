@@ -47,7 +47,10 @@ class ConfigFiles:
 
     @property
     def architectures(self) -> tuple[str, ...]:
+        """timm names one, as `architecture`."""
         value = self.config.get("architectures")
+        if isinstance(one := self.config.get("architecture"), str):
+            value = [*value, one] if isinstance(value, list) else [one]
         return tuple(map(str, value)) if isinstance(value, list) else ()
 
     def json(self, name: str) -> Any | None:

@@ -26,12 +26,17 @@ class RandomTensors:
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> Weight:
         random = np.random.default_rng([self.seed, len(name), *name.encode()])
+        kind = name.rpartition(".")[2]
         if len(shape) < 2 or 0 in shape:
-            mean = 1.0 if name.rpartition(".")[2] == "weight" else 0.0
+            mean = 1.0 if kind in ("weight", "running_var") else 0.0
             return Weight.of(name, random.normal(mean, _DEVIATION, shape).astype(np.float32))
 
         walks = [random.integers(1, size, 2) for size in _POOL_SIZES]  # a start and a step each
-        width, lines_per_row = shape[-1], math.prod(shape[1:-1])
+        width, lines_per_row, gain = shape[-1], math.prod(shape[1:-1]), 1.0
+        if len(shape) > 2 and kind == "weight":
+            # Filters keep their input's scale, since a folded batch norm does not restore it.
+            width, lines_per_row = math.prod(shape[1:]), 1
+            gain = width**-0.5 / _DEVIATION
 
         def rows(start: int, stop: int) -> Array:
             start, stop, _ = slice(start, stop).indices(shape[0])
@@ -43,6 +48,8 @@ class RandomTensors:
                 for pool, (origin, step) in zip(self._pools, walks, strict=True)
             )
             first += second
+            if gain != 1:
+                first *= gain
             values: Array = first.reshape(-1, *shape[1:])
             return values
 

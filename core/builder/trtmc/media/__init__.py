@@ -1,0 +1,1 @@
+"""What the builder stores so that the runtime can prepare images and audio."""

@@ -1,0 +1,88 @@
+"""The preprocessing and the labels in the config.json that timm saves."""
+
+import importlib.util
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from trtmc.checkpoint import Checkpoint, Positive, Size
+from trtmc.checkpoint.labels import Labels, numbered
+from trtmc.errors import Error
+from trtmc.media.preprocessing import Preprocessing, normalisation
+from trtmc.progress import announce
+
+# timm knows an ImageNet subset by its number of classes.
+_SYNSETS = {
+    1000: "imagenet_synsets.txt",
+    11221: "imagenet21k_miil_synsets.txt",
+    11821: "imagenet12k_synsets.txt",
+    21841: "imagenet22k_synsets.txt",
+}
+
+
+@dataclass(frozen=True)
+class _Pretrained:
+    input_size: tuple[Literal[3], Size, Size] = (3, 224, 224)
+    interpolation: Literal["nearest", "bilinear", "bicubic", "box", "lanczos"] = "bicubic"
+    crop_pct: Positive = 0.875
+    crop_mode: Literal["center", "squash"] = "center"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    num_classes: int | None = None
+    label_names: list[str | int] | dict[int, str | int] | None = field(
+        default=None, metadata={"aliases": ("labels",)}
+    )
+    label_descriptions: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class _Config(_Pretrained):
+    """Older files have the keys of `pretrained_cfg` at the top."""
+
+    pretrained_cfg: _Pretrained | None = None
+    problem_type: str | None = None
+
+
+def read_preprocessing(checkpoint: Checkpoint) -> Preprocessing:
+    """As `create_transform(**resolve_model_data_config(model))`."""
+    config = checkpoint.config(_Config)
+    settings = config.pretrained_cfg or config
+    crop = settings.input_size[1:]
+    height, width = (math.floor(side / settings.crop_pct) for side in crop)
+    if settings.crop_mode == "center" and height != width:
+        raise Error(
+            f"config.json has the input_size {list(settings.input_size)}, which is not square; "
+            'that is supported only with the crop_mode "squash"'
+        )
+    resize = (height, width) if settings.crop_mode == "squash" else height
+    scale, offset = normalisation(1 / 255, settings.mean, settings.std)
+    return Preprocessing(resize, settings.interpolation, crop, scale, offset, round_to_even=True)
+
+
+def read_labels(checkpoint: Checkpoint) -> Labels:
+    """The checkpoint's own names, else ImageNet's if timm is installed, else numbers."""
+    config = checkpoint.config(_Config)
+    inner = config.pretrained_cfg or config
+    count = config.num_classes or inner.num_classes or 1000
+    given = config.label_names or inner.label_names or _imagenet_names(count)
+    if not given:
+        remedy = "`pip install timm` for ImageNet's, or " if count in _SYNSETS else ""
+        announce(f"The labels are numbers, since config.json has no names: {remedy}add label_names")
+    names = (given if isinstance(given, dict) else dict(enumerate(given))) or numbered(count)
+    described = config.label_descriptions or inner.label_descriptions or {}
+    names = {index: described.get(str(name), name) for index, name in names.items()}
+    return Labels.of(names, count, "label_names", config.problem_type)
+
+
+def _imagenet_names(count: int) -> list[str | int]:
+    """From timm's data files: importing it would load PyTorch."""
+    spec = importlib.util.find_spec("timm")
+    if spec and spec.origin and count in _SYNSETS:
+        folder = Path(spec.origin).parent / "data" / "_info"
+        with suppress(OSError, KeyError, ValueError):
+            lines = (folder / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines()
+            lemmas = dict(line.split("\t") for line in lines)
+            return [lemmas[name] for name in (folder / _SYNSETS[count]).read_text("utf-8").split()]
+    return []

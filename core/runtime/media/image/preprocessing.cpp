@@ -1,0 +1,76 @@
+#include "image/preprocessing.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+
+namespace trtmc::media {
+namespace {
+
+// Each thread holds one decoded image, of up to 450 MB.
+constexpr int kMostThreads = 16;
+
+std::int32_t margin(std::int32_t whole, std::int32_t kept, bool round_to_even) {
+  const std::int32_t spare = whole - kept;
+  if (!round_to_even) return spare >> 1;
+  if (spare < 0) return spare / 2;
+  return spare / 2 + (spare % 4 == 3 ? 1 : 0);
+}
+
+}  // namespace
+
+Image Preprocessing::apply(const ImageInput& input) const {
+  const Image image = read_image(input);
+  ImageSize resized = size.value_or(ImageSize{image.width, image.height});
+  if (shortest_edge) {
+    const auto [shorter, longer] = std::minmax(image.width, image.height);
+    const std::int64_t other = std::int64_t{*shortest_edge} * longer / shorter;
+    if (other * *shortest_edge > kMaxImagePixels) {
+      fail(image_name(input), " is ", image.width, " x ", image.height, " pixels, so its shorter ",
+           "side at ", *shortest_edge, " would make the other ", other, "; the limit is ",
+           kMaxImagePixels, " pixels, so crop it");
+    }
+    resized = {*shortest_edge, static_cast<std::int32_t>(other)};
+    if (image.width > image.height) std::swap(resized.width, resized.height);
+  }
+  return resize(image, resized, filter,
+                {margin(resized.width, crop.width, round_to_even),
+                 margin(resized.height, crop.height, round_to_even), crop});
+}
+
+std::vector<Outcome<Image>> Preprocessing::apply(std::span<const ImageInput> inputs,
+                                                 std::size_t threads) const {
+  std::vector<Outcome<Image>> images(inputs.size(), Image{});
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t index = next++; index < inputs.size(); index = next++) {
+      try {
+        images[index] = apply(inputs[index]);
+      } catch (const Error& error) {
+        images[index] = error;
+      } catch (const std::bad_alloc&) {
+        images[index] = Error("there is not enough memory to decode " + image_name(inputs[index]) +
+                              "; make it smaller, or use fewer threads");
+      }
+    }
+  };
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min(threads, inputs.size())) {
+    others.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (auto& other : others) other.get();
+  return images;
+}
+
+std::size_t decoding_threads(int asked) {
+  cpu_set_t allowed;
+  if (asked < 1 && ::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    asked = CPU_COUNT(&allowed);
+  }
+  return std::clamp(asked, 1, kMostThreads);
+}
+
+}  // namespace trtmc::media

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "trtmc/media/image.h"
+#include "trtmc/outcome.h"
+
+namespace trtmc::media {
+
+/// Resize, and keep the centre. With neither `shortest_edge` nor `size`, only the latter.
+struct Preprocessing {
+  std::optional<std::int32_t> shortest_edge;
+  std::optional<ImageSize> size;
+  Filter filter = Filter::kBicubic;
+  ImageSize crop;
+  bool round_to_even = false;  ///< an odd margin is halved as torchvision does it
+
+  Image apply(const ImageInput& input) const;
+  std::vector<Outcome<Image>> apply(std::span<const ImageInput> inputs, std::size_t threads) const;
+};
+
+/// How many images to decode at once, for LoadOptions::threads.
+std::size_t decoding_threads(int asked);
+
+}  // namespace trtmc::media
