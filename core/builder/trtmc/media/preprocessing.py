@@ -176,3 +176,15 @@ def _sides(
         f"{file}: {key} has {' and '.join(given) or 'no value'}, which is not supported; "
         "expected height and width, or shortest_edge"
     )
+
+
+def processor_chat_template(checkpoint: Checkpoint) -> str | None:
+    """A processor's older places for it. They win over the tokenizer's."""
+    for name in ("processor_config.json", "chat_template.json"):
+        values = checkpoint.json(name)
+        template = values.get("chat_template") if isinstance(values, dict) else None
+        if isinstance(template, str):
+            return template
+        if template is not None:
+            raise Error(f"{checkpoint.folder / name} has a chat_template that is not text; fix it")
+    return None
