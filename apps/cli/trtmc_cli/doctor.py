@@ -14,7 +14,7 @@ from trtmc_cli.flags import Parser
 from trtmc_cli.output import show, show_json, table
 
 _DESCRIPTION = """\
-Check this installation: versions, backends, optional extras, families and the cache.
+Check this installation: versions, backends, media libraries, extras, families and the cache.
 It exits with 1 if something is broken. A missing extra or GPU is not.
 """
 
@@ -54,6 +54,7 @@ def _check(as_json: bool) -> None:
     required = {
         "versions": [*_versions()],
         "families": [*_families()],
+        "media": [*_media()],
         "paths": [_executable(), _cache()],
     }
     backends = [*_backends()]
@@ -142,6 +143,23 @@ def _families() -> Iterator[Finding]:
             yield Finding(family.name, False, str(error), remedy)
         else:
             yield Finding(family.name, True, str(family.library))
+
+
+def _media() -> Iterator[Finding]:
+    try:
+        from trtmc.deployment.media import AUDIO, IMAGES
+    except ImportError:
+        return  # the runtime is broken, which the backends report
+    for library in (IMAGES, AUDIO):
+        try:
+            path = library.path()
+            ctypes.CDLL(str(path), os.RTLD_NOW)
+        except trtmc.Error as error:
+            yield Finding(library.name, False, str(error))
+        except OSError as error:
+            yield Finding(library.name, False, str(error), library.remedy)
+        else:
+            yield Finding(library.name, True, f"for {library.purpose}: {path}")
 
 
 def _executable() -> Finding:

@@ -11,6 +11,7 @@ from typing import Any
 
 from trtmc import _runtime
 from trtmc.deployment.elf import Needs, read_needs
+from trtmc.deployment.media import media_libraries
 from trtmc.discovery import families
 from trtmc.errors import Error
 from trtmc.installation import installed_file, native_executable
@@ -18,7 +19,7 @@ from trtmc.installation import installed_file, native_executable
 BUNDLE = "model.bundle"
 
 # What glibc and GCC's runtime provide. Their versions are stated instead of their names.
-_SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux.*)\.so.*")
+_SYSTEM = re.compile(r"(lib(c|m|mvec|dl|rt|resolv|pthread|gcc_s|stdc\+\+)|ld-linux.*)\.so.*")
 _ONLY_IN_THE_PYTHON_MODULE = {"nanobind.txt"}
 _ONNXRUNTIME_LICENSES = {
     "licenses/onnxruntime.txt": "LICENSE",
@@ -59,6 +60,12 @@ def contents_of(bundle: Path, header: Mapping[str, Any]) -> Contents:
         is_findable = library.name.startswith("libonnxruntime.so")
         binaries[f"lib/{library.name if is_findable else 'libonnxruntime.so'}"] = library
         licenses |= _onnxruntime_licenses(library)
+    decoders = media_libraries(bundle, header)
+    for decoder in decoders:
+        library = decoder.path()
+        is_findable = library.name.startswith(decoder.name)
+        binaries[f"lib/{library.name if is_findable else f'{decoder.name}.so'}"] = library
+        licenses |= decoder.licenses(library)
 
     binaries, needs = _with_dependencies(binaries, [_runtime.library_folder(), family.parent])
     linked = {name for need in needs for name in need.libraries}
@@ -71,7 +78,7 @@ def contents_of(bundle: Path, header: Mapping[str, Any]) -> Contents:
         bundle=BUNDLE,
         tasks=", ".join(header["tasks"]),
         requires="\n".join(f"  {line}" for line in requires),
-    )
+    ) + "".join(decoder.notice for decoder in decoders)
     return Contents(binaries | licenses | {BUNDLE: bundle}, requires, readme)
 
 
