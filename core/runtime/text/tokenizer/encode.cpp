@@ -15,6 +15,7 @@ namespace {
 struct Found {
   Token id;
   Offset offset;
+  std::int32_t word;
   // Characters of whitespace at the ends of the token, where offsets are trimmed.
   std::int32_t leading = 0;
   std::int32_t trailing = 0;
@@ -57,6 +58,7 @@ class Walk {
         next(part);
       } else {
         add(id, part.text, part.origins);
+        ++word_;
       }
     }
   }
@@ -98,10 +100,11 @@ class Walk {
       const std::size_t begin = std::min(range.begin, end - 1);
       add(id, pipeline_.vocabulary[id], word.origins.subspan(begin, end - begin));
     }
+    ++word_;
   }
 
   void add(Token id, std::string_view token, std::span<const Offset> origins) {
-    Found found{id, {origins.front().begin, origins.back().end}};
+    Found found{id, {origins.front().begin, origins.back().end}, word_};
     if (pipeline_.trim_offsets != TrimOffsets::kNo) {
       const auto is_space = [](char32_t code) {
         return code == kByteToCharacter[' '] || is(Class::kWhitespace, code);
@@ -118,6 +121,7 @@ class Walk {
   Budget budget_;
   std::vector<Subword> subwords_;
   std::vector<Found> found_;
+  std::int32_t word_ = 0;
 };
 
 /// How many tokens each text keeps. The longer one is cut first, and gets the odd token.
@@ -164,10 +168,12 @@ Encoding encode(const Pipeline& pipeline, std::span<const std::string_view> text
       const auto tokens = pipeline.truncate_left ? all.last(kept[index]) : all.first(kept[index]);
       for (const Found& token : tokens) {
         out.ids.push_back(token.id);
+        out.word_ids.push_back(token.word);
         out.offsets.push_back(trimmed(token, &token == tokens.data(), pipeline.trim_offsets));
       }
     } else if (options.add_special_tokens) {
       out.ids.push_back(slot.id);
+      out.word_ids.push_back(-1);
       out.offsets.emplace_back();
     }
     out.type_ids.resize(out.ids.size(), slot.type);

@@ -26,6 +26,8 @@ struct Encoding {
   std::vector<Offset> offsets;
   /// 0 or 1 for the text that a token came from; -1 for one that the post-processor added.
   std::vector<std::int8_t> sequence_ids;
+  /// Which piece of its pre-tokenized text a token is part of; -1 likewise.
+  std::vector<std::int32_t> word_ids;
   bool truncated = false;
 };
 
