@@ -8,6 +8,7 @@ from trtmc.checkpoint import Checkpoint, Size, Weights
 from trtmc.graph import EncoderStep, Graph, Tensor, ops
 from trtmc.request import BuildRequest
 from trtmc.text.embedding import add_text_encoder
+from trtmc.text.heads import Heads, vocabulary_logits
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
         x = add_and_norm(x, expand(x, layer / "intermediate", config), layer / "output", config)
     graph.mark_boundary(x)
 
-    add_text_encoder(writer, checkpoint, step, x, config.vocab_size, config.type_vocab_size)
+    tasks = heads(checkpoint, model, config, step)
+    add_text_encoder(writer, checkpoint, step, x, config.vocab_size, config.type_vocab_size, tasks)
 
 
 def embeddings(step: EncoderStep, weights: Weights, config: BertConfig) -> Tensor:
@@ -73,3 +75,26 @@ def expand(x: Tensor, weights: Weights, config: BertConfig) -> Tensor:
 def add_and_norm(x: Tensor, branch: Tensor, weights: Weights, config: BertConfig) -> Tensor:
     x += ops.linear(branch, weights / "dense", x.width, bias=True, split="inputs")
     return ops.layer_norm(x, weights / "LayerNorm", config.layer_norm_eps)
+
+
+def heads(checkpoint: Checkpoint, model: Weights, config: BertConfig, step: EncoderStep) -> Heads:
+    root = checkpoint.weights
+
+    def label(x: Tensor, labels: int) -> Tensor:
+        return ops.linear(x, root / "classifier", labels, bias=True)
+
+    def classify(x: Tensor, labels: int) -> Tensor:
+        pooled = ops.linear(step.pool(x, "cls"), model / "pooler" / "dense", x.width, bias=True)
+        return label(ops.activation(pooled, "tanh"), labels)
+
+    def predict(x: Tensor) -> Tensor:
+        head = root / "cls" / "predictions"
+        x = ops.linear(x, head / "transform" / "dense", x.width, bias=True)
+        x = ops.activation(x, config.hidden_act)
+        x = ops.layer_norm(x, head / "transform" / "LayerNorm", config.layer_norm_eps)
+        table, decoder = model / "embeddings" / "word_embeddings", head / "decoder"
+        return vocabulary_logits(x, checkpoint, table, decoder, config.vocab_size, decoder, head)
+
+    return Heads(
+        classify, label, lambda x: ops.linear(x, root / "qa_outputs", 2, bias=True), predict
+    )

@@ -1,9 +1,8 @@
-"""BERT and the sentence-transformers models built on it, such as MiniLM and E5."""
+"""BERT with its heads, and the sentence-transformers models built on it, such as MiniLM."""
 
 from trtmc.discovery import ConfigFiles
+from trtmc.text.tasks import encoder_tasks
 
 
 def tasks(files: ConfigFiles) -> tuple[str, ...]:
-    if files.model_type != "bert":
-        return ()
-    return ("embedding", "encoding") if files.json("modules.json") else ("encoding", "embedding")
+    return encoder_tasks(files, "Bert") if files.model_type == "bert" else ()

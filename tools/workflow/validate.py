@@ -23,7 +23,7 @@ REQUIRED_FILES = (
     "tests/thresholds/fp32.json",
 )
 OTHER_ENTRIES = ("README.md", "requirements.txt", "runtime", "targets", "tests")
-LIGHT_MODULES = ("trtmc.discovery", "trtmc.errors")
+LIGHT_MODULES = ("trtmc.discovery", "trtmc.errors", "trtmc.text.tasks")
 
 # Beyond these, a threshold would let a wrong model pass: (max_abs_error, min_cosine).
 LOOSEST = {"fp32": (1e-2, 0.9999), "fp16": (0.5, 0.995), "bf16": (2.0, 0.99)}
@@ -89,7 +89,7 @@ def _check_support(path: Path) -> Iterator[str]:
             if name not in LIGHT_MODULES and name.split(".")[0] not in sys.stdlib_module_names:
                 yield (
                     f"imports {name}; every build loads this file, so it may import only "
-                    f"the standard library, {' and '.join(LIGHT_MODULES)}"
+                    f"the standard library, {', '.join(LIGHT_MODULES)}"
                 )
 
 

@@ -8,7 +8,7 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertForMaskedLM, BertModel
 
 import trtmc
-from support import families
+from support import families, text_tasks
 from support.checkpoints import PAD, VOCABULARY, byte_tokenizer, edit_json, randomise, save_tiny
 
 TINY = {
@@ -29,6 +29,10 @@ def tiny(tmp_path, model_class=BertModel, **switches):
     config = BertConfig(**TINY | switches)
     save_tiny(tmp_path / "tiny", model_class, config, byte_tokenizer(encoder=True))
     return tmp_path / "tiny"
+
+
+def with_head(tmp_path, task, **switches):
+    return text_tasks.save(tmp_path / "tiny", "Bert", TINY | text_tasks.TINY | switches, task)
 
 
 def sentence_model(tmp_path, *after, **settings):
@@ -76,8 +80,22 @@ def test_half_precision_matches_transformers(tmp_path, target):
     check_hidden_states(tiny(tmp_path), target)
 
 
+@pytest.mark.parametrize("target", [*families.TARGETS, *families.HALF_TARGETS])
+@pytest.mark.parametrize("task", text_tasks.HEADS)
+def test_each_head_matches_its_reference(tmp_path, task, target):
+    text_tasks.check(with_head(tmp_path, task), task, tmp_path, target, __file__)
+
+
+@pytest.mark.parametrize(
+    "switch", [*SWITCHES.values(), {"tie_word_embeddings": False}][1:], ids=str
+)
+def test_the_vocabulary_head_follows_each_switch(tmp_path, switch):
+    folder = with_head(tmp_path, "fill-mask", **switch)
+    text_tasks.check(folder, "fill-mask", tmp_path, families.CPU, __file__)
+
+
 def test_compiles_for_every_gpu_backend(tmp_path):
-    families.check_compiles(tiny(tmp_path), tmp_path)
+    families.check_compiles(with_head(tmp_path, "fill-mask"), tmp_path)
 
 
 def test_tensor_names_under_a_head_match_transformers(tmp_path):
@@ -189,7 +207,10 @@ def test_what_is_not_implemented_fails_the_build_by_name(tmp_path, file, change,
 
 @pytest.mark.parametrize("target", [*families.TARGETS, families.HALF_TARGETS[0]])
 @pytest.mark.parametrize("case", families.manifests(__file__))
-def test_real_checkpoint_gives_sentence_transformers_vectors(tmp_path, case, target):
+def test_real_checkpoint_matches_its_reference(tmp_path, case, target):
+    if case["task"] != "embedding":
+        text_tasks.check_manifest(case, tmp_path, target, __file__)
+        return
     too_long = " ".join(case["inputs"]) * 30
     with pytest.warns(UserWarning):
         check_embeddings(case["checkpoint"], tmp_path, target, [*case["inputs"], too_long])

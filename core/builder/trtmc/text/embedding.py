@@ -7,13 +7,14 @@ from typing import Any, Literal, get_args
 from trtmc.bundle import BundleWriter
 from trtmc.checkpoint import Checkpoint, Size
 from trtmc.checkpoint.config import parse_config
-from trtmc.checkpoint.layout import has_tokenizer
 from trtmc.errors import Error
 from trtmc.graph import EncoderStep, Tensor, ops
 from trtmc.graph.graph import FLOAT32
 from trtmc.graph.steps import PoolingMode
+from trtmc.text.heads import Heads, add_heads
 from trtmc.text.sentence_settings import read_file, read_settings
-from trtmc.text.tokenizer import load_tokenizer
+from trtmc.text.tasks import is_cross_encoder
+from trtmc.text.tokenizer import tokenizer_facts
 
 # The old spelling has a flag for each mode; their vectors are joined in this order.
 _POOLING_FLAGS = {
@@ -55,8 +56,16 @@ def add_text_encoder(
     hidden: Tensor,
     vocabulary: int,
     token_types: int,
+    heads: Heads | None = None,
+    *,
+    position_padding: int | None = None,
 ) -> None:
-    """Write everything that `make_text_encoder` needs, given the last layer's output."""
+    """Write everything that `make_text_encoder` needs, given the last layer's output.
+
+    Args:
+        position_padding: A token whose position is its own id. The other tokens' positions then
+            count up from the next number, passing over it.
+    """
     graph = hidden.graph
     sentence = read_settings(checkpoint)
     vectors = _run_modules(checkpoint, step, hidden, sentence.prompt)
@@ -67,18 +76,25 @@ def add_text_encoder(
 
     length = min(sentence.max_length or graph.sequence_length, graph.sequence_length)
     embedding = {"max_length": int(length), "prompt": sentence.prompt}
-    if has_tokenizer(checkpoint.folder):
-        passed = load_tokenizer(checkpoint.folder).model_input_names
-        token_types = token_types if "token_type_ids" in passed else 0  # 0 makes every type 0
-    settings = {"vocabulary": vocabulary, "token_types": token_types, "embedding": embedding}
+    tokenizer = tokenizer_facts(checkpoint.folder)
+    settings = {
+        "vocabulary": vocabulary,
+        "token_types": token_types if tokenizer.passes_types else 0,  # 0 makes every type 0
+        "position_padding": position_padding,
+        "embedding": embedding,
+    }
+    graphs = [graph]
+    if heads:
+        head_settings, head_graphs = add_heads(writer, checkpoint, hidden, heads, tokenizer)
+        settings, graphs = settings | head_settings, graphs + head_graphs
     writer.add_tokenizer(checkpoint, lowercase=sentence.lowercase)
     writer.add_json("encoder", settings)
-    writer.add_engine(graph)
+    writer.add_engine(*graphs)
 
 
 def _run_modules(checkpoint: Checkpoint, step: EncoderStep, hidden: Tensor, prompt: str) -> Tensor:
     modules = _modules(checkpoint)
-    if not modules:
+    if not modules or (is_cross_encoder(checkpoint) and modules == [("Transformer", ".")]):
         return step.pool(hidden, "mean").cast(FLOAT32)
     kinds = [kind for kind, _ in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:

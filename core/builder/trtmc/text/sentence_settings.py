@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 from trtmc.checkpoint import Checkpoint, Positive, Size
 from trtmc.checkpoint.config import parse_config
 from trtmc.errors import Error
+from trtmc.text.tasks import is_cross_encoder
 
 Config = TypeVar("Config")
 
@@ -37,12 +38,15 @@ class _Output:
 
 
 @dataclass(frozen=True)
+class _Logits:
+    method: Literal["forward"] = "forward"
+    method_output_name: Literal["logits"] = "logits"
+
+
+@dataclass(frozen=True)
 class _Transformer:
     max_seq_length: Size | None = None
     do_lower_case: bool | None = None
-    transformer_task: Literal["feature-extraction"] = "feature-extraction"
-    modality_config: dict[Literal["text"], _Output] | None = None
-    module_output_name: Literal["token_embeddings"] | None = None
     tokenizer_name_or_path: None = None
     config_kwargs: dict[str, Any] | None = field(
         default=None, metadata={"aliases": ("config_args",)}
@@ -52,6 +56,20 @@ class _Transformer:
         default=None, metadata={"aliases": ("tokenizer_args",)}
     )
     processing_kwargs: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class _Embedder(_Transformer):
+    transformer_task: Literal["feature-extraction"] = "feature-extraction"
+    modality_config: dict[Literal["text"], _Output] | None = None
+    module_output_name: Literal["token_embeddings"] | None = None
+
+
+@dataclass(frozen=True)
+class _Scorer(_Transformer):
+    transformer_task: Literal["sequence-classification"] = "sequence-classification"
+    modality_config: dict[Literal["text"], _Logits] | None = None
+    module_output_name: Literal["scores"] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,8 @@ def read_settings(checkpoint: Checkpoint) -> SentenceSettings:
     older = sorted(path.name for path in checkpoint.folder.glob("sentence_*_config.json"))
     usual = "sentence_bert_config.json"
     file = next(filter(checkpoint.json, [usual, *older]), usual)
-    transformer = read_file(checkpoint, _Transformer, file)
+    kind: type[_Transformer] = _Scorer if is_cross_encoder(checkpoint) else _Embedder
+    transformer = read_file(checkpoint, kind, file)
     _refuse_overrides(transformer, file)
     length = (
         parse_config(_Tokenizer, transformer.processor_kwargs or {}, file).model_max_length

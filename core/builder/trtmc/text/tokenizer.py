@@ -3,12 +3,14 @@
 import json
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trtmc import _runtime
+from trtmc.checkpoint.layout import has_tokenizer
 from trtmc.errors import Error
 from trtmc.text import tokenizer_steps as steps
 from trtmc.text.tokenizer_steps import Json, unsupported
@@ -42,6 +44,34 @@ def load_tokenizer(model_dir: Path) -> Any:
     if not any((model_dir / name).is_file() for name in names):
         raise Error(f"{model_dir} has no tokenizer (none of {', '.join(sorted(names))}); {remedy}")
     return tokenizer
+
+
+@dataclass(frozen=True)
+class TokenizerFacts:
+    """What an encoder's tasks must know beyond the tokenizer's pipeline."""
+
+    passes_types: bool = True
+    max_length: float = float("inf")
+    marks_subwords: bool = False
+    unknown_id: int | None = None
+    mask_id: int | None = None
+    mask_text: str | None = None
+
+
+def tokenizer_facts(model_dir: Path) -> TokenizerFacts:
+    """The defaults if there is no tokenizer, as with random weights."""
+    if not has_tokenizer(model_dir):
+        return TokenizerFacts()
+    tokenizer = load_tokenizer(model_dir)
+    prefix = getattr(tokenizer.backend_tokenizer.model, "continuing_subword_prefix", None)
+    return TokenizerFacts(
+        passes_types="token_type_ids" in tokenizer.model_input_names,
+        max_length=tokenizer.model_max_length,
+        marks_subwords=bool(prefix),
+        unknown_id=tokenizer.unk_token_id,
+        mask_id=tokenizer.mask_token_id,
+        mask_text=tokenizer.mask_token,
+    )
 
 
 def tokenizer_section(tokenizer: Any) -> bytes:
