@@ -13,7 +13,7 @@ from trtmc.checkpoint.config import parse_config
 from trtmc.errors import Error
 from trtmc.graph import ops
 from trtmc.graph.graph import FLOAT32, Tensor
-from trtmc.graph.steps import DecoderStep
+from trtmc.graph.steps import DecoderStep, EncoderStep
 from trtmc.weight import Array
 
 _KINDS = ("default", "dynamic", "linear", "llama3", "longrope", "proportional", "yarn")
@@ -39,11 +39,13 @@ class Rope:
     sin: Tensor
 
     @staticmethod
-    def of(step: DecoderStep, config: RopeConfig, head_width: int) -> Rope:
+    def of(step: DecoderStep | EncoderStep, config: RopeConfig, head_width: int) -> Rope:
         graph = step.tokens.graph
         scaling = _Scaling(config, head_width)
         frequencies = graph.literal(scaling.frequencies(long=False))
         if scaling.kind == "longrope":
+            if not isinstance(step, DecoderStep):
+                raise Error("RoPE type 'longrope' is not supported in an encoder")
             lengths = step.lengths.cast(FLOAT32).reshape(1, 1)
             long = lengths.binary("Greater", scaling.trained_length, np.dtype(bool))
             frequencies = ops.where(long, graph.literal(scaling.frequencies(True)), frequencies)
