@@ -40,8 +40,8 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     graph = Graph("encoder", request)
     step = ItemStep(graph, 1 + down * across)
 
-    root = checkpoint.weights
-    model = root / "dinov2" if root.has("dinov2") else root
+    root, classifies = checkpoint.weights, CLASSIFICATION in request.tasks
+    model = root / "dinov2" if classifies or root.has("dinov2") else root
     stored = model / "embeddings"
     filters = stored / "patch_embeddings" / "projection"
     x = maps.convolution(preprocessing.pixels(step), filters, width, patch, stride=patch, bias=True)
@@ -59,7 +59,7 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     x = ops.layer_norm(x, model / "layernorm", epsilon)
 
     vector, labels = step.pool(x, "cls"), None
-    if CLASSIFICATION in request.tasks:
+    if classifies:
         # The head also reads the mean of the patches: that of all rows, without the class token.
         mean = step.pool(x, "mean")
         vector = ops.concatenate([vector, mean + (mean - vector) / (down * across)])

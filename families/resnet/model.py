@@ -30,8 +30,8 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     preprocessing = read_preprocessing(checkpoint, "ConvNextImageProcessor")
     graph = Graph("encoder", request)
 
-    root = checkpoint.weights
-    model = root / "resnet" if root.has("resnet") else root
+    root, classifies = checkpoint.weights, CLASSIFICATION in request.tasks
+    model = root / "resnet" if classifies or root.has("resnet") else root
     x = preprocessing.pixels(ItemStep(graph))
     x = convolution(x, model / "embedder" / "embedder", config.embedding_size, 7, 2)
     x = maps.max_pool(ops.activation(x, config.hidden_act), 3, 2, 1)
@@ -41,7 +41,7 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
             halves = index == 0 and (stage > 0 or config.downsample_in_first_stage)
             x = block(x, layers / index, width, 2 if halves else 1, config)
 
-    labels = Labels.read(checkpoint) if CLASSIFICATION in request.tasks else None
+    labels = Labels.read(checkpoint) if classifies else None
     states, vector = maps.channels_last(x), maps.global_average(x)
     add_image_model(writer, preprocessing, states, vector, root / "classifier" / 1, labels)
 

@@ -43,8 +43,8 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     graph = Graph("encoder", request)
     step = ItemStep(graph, rows)
 
-    root = checkpoint.weights
-    model = root / "vit" if root.has("vit") else root
+    root, classifies = checkpoint.weights, CLASSIFICATION in request.tasks
+    model = root / "vit" if classifies or root.has("vit") else root
     stored = model / "embeddings"
     filters = stored / "patch_embeddings" / "projection"
     x = maps.convolution(preprocessing.pixels(step), filters, width, patch, stride=patch, bias=True)
@@ -60,7 +60,7 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     graph.mark_boundary(x)
     x = ops.layer_norm(x, model / "layernorm", epsilon)
 
-    labels = Labels.read(checkpoint) if CLASSIFICATION in request.tasks else None
+    labels = Labels.read(checkpoint) if classifies else None
     add_image_model(writer, preprocessing, x, step.pool(x, "cls"), root / "classifier", labels)
 
 

@@ -202,3 +202,15 @@ def test_the_contract_is_thin_and_a_family_links_only_what_it_uses(libraries):
             assert not other.startswith("libtrtmc_backend_"), f"{name} links {other}"
             used = symbols(library, defined=False) & symbols(libraries[other], defined=True)
             assert used, f"{name} links {other} and uses nothing of it"
+
+
+def test_only_the_media_library_knows_the_decoders_and_it_opens_them_on_demand(libraries):
+    decoders = r"(?i)vips|sndfile|\bsf_"
+    native = sources("core/runtime", "families", "apps", suffixes=CPP)
+    outside = [path for path in native if not path.is_relative_to(RUNTIME / "media")]
+    assert matches(decoders, outside, without_comments) == []
+    for name, library in libraries.items():
+        assert not [other for other in needed(library) if re.search(decoders, other)], name
+        if "libtrtmc_media.so" in needed(library):
+            assert name.startswith("libtrtmc_model_"), f"{name} links the media library"
+    assert needed(libraries["libtrtmc_media.so"]) & libraries.keys() == {"libtrtmc.so"}

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -20,11 +19,6 @@ namespace {
 
 constexpr std::size_t kMaxFileBytes = std::size_t{1} << 30;
 constexpr int kStripRows = 16;
-
-// libjpeg's warnings about a file's framing, which cameras and editors commonly cause.
-constexpr std::array<std::string_view, 4> kHarmless{
-    "extraneous bytes before marker", "Invalid SOS parameters", "unknown JFIF revision",
-    "Unknown Adobe color transform"};
 
 using Owned = std::unique_ptr<void, void (*)(void*)>;
 
@@ -185,6 +179,16 @@ std::string take_errors() {
   return text ? static_cast<const char*>(text.get()) : "";
 }
 
+// Whether libjpeg's warning is about a file's framing, as cameras and editors commonly cause.
+bool is_harmless(std::string_view warning) {
+  const auto says = [&](std::string_view text) { return warning.find(text) != warning.npos; };
+  for (char restart = '0'; restart <= '7'; ++restart) {
+    if (says(std::string("before marker 0xd") + restart)) return false;  // among the pixels
+  }
+  return says("extraneous bytes before marker") || says("Invalid SOS parameters") ||
+         says("unknown JFIF revision") || says("Unknown Adobe color transform");
+}
+
 Image decode(std::string_view bytes, const std::string& name) {
   const ImageFormat format = image_format(bytes, name);
   std::string opaque;
@@ -205,9 +209,7 @@ Image decode(std::string_view bytes, const std::string& name) {
     const std::unique_lock lock(messages);
     take_errors();
     auto image = load(bytes, format, Vips::kFailOnError, name);
-    const std::string said = take_errors();
-    const auto was_said = [&](std::string_view text) { return said.find(text) != said.npos; };
-    if (image && std::ranges::any_of(kHarmless, was_said)) return std::move(*image);
+    if (image && is_harmless(take_errors())) return std::move(*image);
   }
   fail(name, " is a ", format.name, " file that is damaged, cut short or of a kind that cannot be ",
        "decoded; download or save it again");
