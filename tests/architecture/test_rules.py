@@ -186,8 +186,8 @@ def test_the_runtime_has_no_python_and_only_backends_know_their_libraries(librar
 
 
 def test_the_contract_is_thin_and_a_family_links_only_what_it_uses(libraries):
-    headers = list(RUNTIME.glob("include/trtmc/*.h"))
-    own = {f"trtmc/{path.name}" for path in headers}
+    headers = [*RUNTIME.glob("include/trtmc/*.h"), *RUNTIME.glob("include/trtmc/tasks/*.h")]
+    own = {str(path.relative_to(RUNTIME / "include")) for path in headers}
     for path in [*headers, *sources(RUNTIME / "contract", suffixes=CPP)]:
         assert {name for name in includes(path) if re.match(r"trtmc/|\.\.", name)} <= own, path
     for path in sources(RUNTIME / "include", suffixes=CPP):

@@ -66,3 +66,9 @@ def test_vectors_are_near_their_neutral_value(name, mean):
 
 def test_no_optional_tensor_exists():
     assert not Checkpoint(BuildRequest(Path(), (), random_weights=0)).weights.has("bias")
+
+
+def test_a_convolution_with_its_batch_norm_keeps_the_scale_of_its_input():
+    filters = made_up("conv.weight", (64, 32, 3, 3)).read()
+    np.testing.assert_allclose(np.square(filters).sum((1, 2, 3)), 1, atol=0.35)
+    np.testing.assert_allclose(made_up("norm.running_var", (64,)).read(), 1, atol=0.1)
