@@ -8,8 +8,7 @@ namespace {
 class CudaEngine final : public Engine {
  public:
   CudaEngine(const Bundle& bundle, const std::string& name, const LoadOptions& options)
-      : description_(bundle, name),
-        executor_(bundle, name, description_.input_names, options.device) {}
+      : description_(bundle, name), executor_(bundle, description_, options.device) {}
 
   const Limits& limits() const override { return description_.limits; }
   const std::vector<std::string>& inputs() const override { return description_.input_names; }
@@ -18,7 +17,7 @@ class CudaEngine final : public Engine {
                                 std::span<const std::string> outputs) override {
     const Call call = description_.bind(inputs);
     std::vector<Array<float>> results = description_.allocate(outputs, call.sizes);
-    executor_.enqueue(variables_of(call.sizes), bytes_of(description_.inputs, call));
+    executor_.enqueue(variables_of(call.sizes), inputs_of(description_.inputs, call, call.sizes));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       executor_.download(outputs[i], std::as_writable_bytes(std::span(results[i].values)));
     }

@@ -1,6 +1,7 @@
 #include "cuda/decoder.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "common/paged_decoder.h"
@@ -67,17 +68,19 @@ struct Choice {
 class CudaDecoder final : public PagedDecoder {
  public:
   CudaDecoder(const Bundle& bundle, const Description& description,
-              std::unique_ptr<Executor> executor, float cache_share)
+              std::unique_ptr<Executor> executor, std::unique_ptr<Executor> context,
+              float cache_share)
       : PagedDecoder(bundle, description,
                      std::make_unique<DevicePages>(executor->device(), description.page_bytes(),
                                                    cache_share)),
         ports_(description.inputs),
         executor_(std::move(executor)),
+        context_(std::move(context)),
         choices_(executor_->device()->allocate_pinned(limits().step_outputs * sizeof(Choice))) {}
 
  private:
   StepResult execute(const Step& step, const PackedStep& packed) override {
-    const Sizes& sizes = packed.call.sizes;
+    const Sizes sizes = padded(packed.call.sizes);
     Variables variables = variables_of(sizes);
     variables[kShaped] = step.logprobs ? 1 : 0;
     // `tables` holds the pages' addresses, and then the masks.
@@ -87,9 +90,9 @@ class CudaDecoder final : public PagedDecoder {
     for (const OutputRow& output : packed.outputs) add_draw(output, variables);
     draws_.resize(sizes.outputs);
 
-    auto inputs = bytes_of(ports_, packed.call);
-    inputs.push_back(std::as_bytes(std::span(draws_)));
-    inputs.push_back(std::as_bytes(std::span(tables_)));
+    auto inputs = inputs_of(ports_, packed.call, sizes);
+    inputs.push_back({std::as_bytes(std::span(draws_))});
+    inputs.push_back({std::as_bytes(std::span(tables_))});
     executor_->enqueue(variables, inputs);
 
     StepResult result;
@@ -107,6 +110,25 @@ class CudaDecoder final : public PagedDecoder {
       if (step.logprobs) result.logprobs.push_back(choice.logprob);
     }
     return result;
+  }
+
+  void write_context(const Call& call, std::span<const PageMemory::Address> pages) override {
+    auto inputs = inputs_of(context_description().inputs, call, call.sizes);
+    inputs.push_back({std::as_bytes(pages)});
+    executor_->device()->synchronize();  // it may still be reading pages that were released
+    context_->enqueue(variables_of(call.sizes), inputs);
+    context_->device()->synchronize();
+  }
+
+  /// Decoding takes one of a few batch sizes, so that a few graphs serve a batch that changes.
+  /// The rows that it adds are zeros: sequences without tokens, which attention skips.
+  Sizes padded(const Sizes& sizes) const {
+    if (executor_->format() < 2 || sizes.longest > 1 || sizes.outputs != sizes.tokens) return sizes;
+    const auto whole = static_cast<std::int32_t>(std::bit_ceil<std::uint32_t>(sizes.tokens));
+    const std::int32_t unit = whole <= 32 ? whole : std::min(whole / 4, 64);
+    const std::int32_t most = std::min(limits().step_sequences, limits().step_outputs);
+    const std::int32_t rows = std::min((sizes.tokens + unit - 1) / unit * unit, most);
+    return {.tokens = rows, .sequences = rows, .outputs = rows, .longest = 1};
   }
 
   void add_draw(const OutputRow& output, Variables& variables) {
@@ -139,6 +161,7 @@ class CudaDecoder final : public PagedDecoder {
 
   std::vector<Port> ports_;
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Executor> context_;
   Owned<void*> choices_;
   std::vector<Draw> draws_;
   std::vector<std::uint32_t> tables_;
@@ -149,10 +172,15 @@ class CudaDecoder final : public PagedDecoder {
 std::unique_ptr<Decoder> make_decoder(const Bundle& bundle, const std::string& graph,
                                       const LoadOptions& options) {
   const Description description(bundle, graph);
-  std::vector<std::string> inputs = description.input_names;
-  inputs.insert(inputs.end(), {"draws", "tables"});
-  auto executor = std::make_unique<Executor>(bundle, graph, inputs, options.device);
-  return std::make_unique<CudaDecoder>(bundle, description, std::move(executor),
+  using Names = std::vector<std::string>;
+  auto executor =
+      std::make_unique<Executor>(bundle, description, options.device, Names{"draws", "tables"});
+  std::unique_ptr<Executor> context;
+  if (!description.context_caches.empty()) {
+    context = std::make_unique<Executor>(bundle, Description(bundle, graph + ".context"),
+                                         options.device, Names{"tables"});
+  }
+  return std::make_unique<CudaDecoder>(bundle, description, std::move(executor), std::move(context),
                                        options.cache_share);
 }
 

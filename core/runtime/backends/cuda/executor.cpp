@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/weights.h"
 #include "trtmc/error.h"
 
 namespace trtmc::cuda {
@@ -10,37 +11,67 @@ namespace {
 constexpr std::size_t kInputAlignment = 128;
 constexpr std::size_t kMostCaptured = 256;
 
+constexpr std::size_t kCopyBytes = 1U << 20U;  // a large input crosses while the rest is staged
+
+std::vector<std::string> joined(std::vector<std::string> first,
+                                const std::vector<std::string>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 }  // namespace
 
 Variables variables_of(const Sizes& sizes) {
   return {sizes.tokens, sizes.sequences, sizes.outputs, sizes.longest};
 }
 
-std::vector<std::span<const std::byte>> bytes_of(std::span<const Port> ports, const Call& call) {
-  std::vector<std::span<const std::byte>> inputs;
+std::vector<Input> inputs_of(std::span<const Port> ports, const Call& call, const Sizes& sizes) {
+  std::vector<Input> inputs;
   inputs.reserve(ports.size());
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    inputs.emplace_back(static_cast<const std::byte*>(call.inputs[i]), ports[i].bytes(call.sizes));
+    const std::size_t given = ports[i].bytes(call.sizes);
+    inputs.push_back(
+        {{static_cast<const std::byte*>(call.inputs[i]), given}, ports[i].bytes(sizes) - given});
   }
   return inputs;
 }
 
-Executor::Executor(const Bundle& bundle, const std::string& graph,
-                   const std::vector<std::string>& inputs, int ordinal)
+Executor::Executor(const Bundle& bundle, const Description& description, int ordinal,
+                   const std::vector<std::string>& further)
     : bundle_(bundle),
-      plan_(bundle, graph, inputs),
-      device_(open_device(bundle, plan_.sm, ordinal)) {
+      plan_(bundle, description, joined(description.input_names, further)),
+      device_(open_device(bundle, plan_.sm, ordinal)),
+      weights_(resident_weights(bundle, description.weights, device_, ordinal)),
+      arena_(device_->allocate(plan_.arena_bytes, "activations")) {
   const Device::Scope scope(*device_);
-  const auto weights = bundle.bytes(graph + ".weights");
-  weights_ = device_->allocate(weights.size(), "the weights");
-  arena_ = device_->allocate(plan_.arena_bytes, "activations");
   load_kernels();
-  const Driver& cu = driver();
-  check(cu.cuMemsetD8Async(arena_.address(), 0, plan_.arena_bytes, device_->stream()),
+  encode_tensor_maps();
+  check(driver().cuMemsetD8Async(arena_.address(), 0, plan_.arena_bytes, device_->stream()),
         "clearing memory");
-  check(cu.cuMemcpyHtoDAsync(weights_.address(), weights.data(), weights.size(), device_->stream()),
-        "copying the weights");
   device_->synchronize();
+}
+
+Executor::~Executor() {
+  const Device::Scope scope(*device_);
+  driver().cuStreamSynchronize(device_->stream());
+}
+
+void Executor::encode_tensor_maps() {
+  for (const Plan::TensorMap& map : plan_.tensor_maps) {
+    const std::array<cuuint64_t, 2> shape{map.shape[1], map.shape[0]};
+    const std::array<cuuint32_t, 2> box{map.box[1], map.box[0]};
+    const std::array<cuuint32_t, 2> every{1, 1};
+    const cuuint64_t stride = 2 * map.stride;
+    if (map.start.base == Plan::Argument::Base::kInput) bundle_.damaged("it tiles an input");
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    auto* start = reinterpret_cast<void*>(value_of(map.start, {}));
+    check(driver().cuTensorMapEncodeTiled(
+              &tensor_maps_.emplace_back(), CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, start, shape.data(),
+              &stride, box.data(), every.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              static_cast<CUtensorMapSwizzle>(map.swizzle), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "describing a matrix");
+  }
 }
 
 void Executor::load_kernels() {
@@ -59,9 +90,9 @@ void Executor::load_kernels() {
   }
 }
 
-void Executor::enqueue(const Variables& variables,
-                       std::span<const std::span<const std::byte>> inputs) {
+void Executor::enqueue(Variables variables, std::span<const Input> inputs) {
   const Device::Scope scope(*device_);
+  variables[kMultiprocessors] = device_->multiprocessors();
   upload(inputs);
 
   // A shape is captured when it comes a second time; most prompt lengths never do.
@@ -79,29 +110,59 @@ void Executor::enqueue(const Variables& variables,
   check(driver().cuGraphLaunch(captured.graph.get(), device_->stream()), "replaying a graph");
 }
 
-void Executor::upload(std::span<const std::span<const std::byte>> inputs) {
+void Executor::upload(std::span<const Input> inputs) {
   std::size_t end = 0;
   input_offsets_.clear();
-  for (const auto input : inputs) {
+  for (const Input& input : inputs) {
     input_offsets_.push_back((end + kInputAlignment - 1) / kInputAlignment * kInputAlignment);
-    end = input_offsets_.back() + input.size();
+    end = input_offsets_.back() + input.bytes.size() + input.zeros;
   }
   if (end > input_capacity_) {
+    device_->synchronize();
     captured_.clear();
     input_capacity_ = 0;
-    const std::size_t capacity = std::max<std::size_t>(2 * end, 1U << 20U);
-    staging_ = device_->allocate_pinned(capacity);
+    const std::size_t capacity = std::max<std::size_t>(2 * end, kCopyBytes);
+    for (auto& staging : staging_) staging = device_->allocate_pinned(capacity);
     inputs_ = device_->allocate(capacity, "inputs");
     input_capacity_ = capacity;
   }
+
+  auto* staging = static_cast<std::byte*>(staging_.at(calls_ % 2).get());
+  std::size_t sent = 0;
+  const auto send = [&](std::size_t until) {
+    check(driver().cuMemcpyHtoDAsync(inputs_.address() + sent, staging + sent, until - sent,
+                                     device_->stream()),
+          "copying inputs");
+    sent = until;
+  };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    std::ranges::copy(inputs[i], static_cast<std::byte*>(staging_.get()) + input_offsets_[i]);
+    std::byte* to = staging + input_offsets_[i];
+    for (auto rest = inputs[i].bytes; !rest.empty();) {
+      const auto piece = rest.first(std::min(rest.size(), kCopyBytes));
+      to = std::ranges::copy(piece, to).out;
+      rest = rest.subspan(piece.size());
+      if (!rest.empty()) send(to - staging);
+    }
+    std::fill_n(to, inputs[i].zeros, std::byte{});
   }
-  check(driver().cuMemcpyHtoDAsync(inputs_.address(), staging_.get(), end, device_->stream()),
-        "copying inputs");
+  send(end);
 }
 
-void Executor::launch_all(const Variables& variables) const {
+std::uint64_t Executor::value_of(const Plan::Argument& argument, const Variables& variables) const {
+  const std::uint64_t value = argument.value(variables);
+  switch (argument.base) {
+    case Plan::Argument::Base::kWeights:
+      return weights_->address() + value;
+    case Plan::Argument::Base::kArena:
+      return arena_.address() + value;
+    case Plan::Argument::Base::kInput:
+      return inputs_.address() + input_offsets_[argument.input] + value;
+    default:
+      return value;
+  }
+}
+
+void Executor::launch_all(const Variables& variables) {
   CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   overlap.value.programmaticStreamSerializationAllowed = 1;
   bool follows_kernel = false;
@@ -114,16 +175,14 @@ void Executor::launch_all(const Variables& variables) const {
     const Plan::Kernel& kernel = plan_.kernels[launch.kernel];
     values.clear();
     for (const Plan::Argument& argument : launch.arguments) {
-      using Base = Plan::Argument::Base;
-      values.push_back(argument.value(variables));
-      if (argument.base == Base::kWeights) values.back() += weights_.address();
-      if (argument.base == Base::kArena) values.back() += arena_.address();
-      if (argument.base == Base::kInput)
-        values.back() += inputs_.address() + input_offsets_[argument.input];
+      values.push_back(value_of(argument, variables));
     }
     values.resize(kernel.parameters);
     pointers.clear();
     for (std::uint64_t& value : values) pointers.push_back(&value);
+    for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+      if (const auto map = launch.arguments[i].tensor_map) pointers[i] = &tensor_maps_[*map];
+    }
 
     const auto size = [&](std::size_t axis) {
       return static_cast<unsigned>(axis < launch.grid.size() ? launch.grid[axis](variables) : 1);

@@ -12,20 +12,32 @@
 
 namespace trtmc::cuda {
 
+struct Input {
+  std::span<const std::byte> bytes;
+  std::size_t zeros = 0;  ///< bytes of padding after them
+};
+
 Variables variables_of(const Sizes& sizes);
-std::vector<std::span<const std::byte>> bytes_of(std::span<const Port> ports, const Call& call);
+/// A call's inputs, padded to the rows of `sizes`.
+std::vector<Input> inputs_of(std::span<const Port> ports, const Call& call, const Sizes& sizes);
 
 /// A plan on a GPU: it loads the cubins and weights, and launches or replays each call.
 class Executor {
  public:
-  Executor(const Bundle& bundle, const std::string& graph, const std::vector<std::string>& inputs,
-           int ordinal);
+  /// The plan takes the graph's inputs, and then `further` ones.
+  Executor(const Bundle& bundle, const Description& description, int ordinal,
+           const std::vector<std::string>& further = {});
+  ~Executor();
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  int format() const { return plan_.format; }
 
   const std::shared_ptr<const Device>& device() const { return device_; }
 
-  /// Queues a call, after the last one has finished. The variables must decide the size of every
-  /// input but the last, since a captured call keeps its addresses.
-  void enqueue(const Variables& variables, std::span<const std::span<const std::byte>> inputs);
+  /// Queues a call, while at most one other is unfinished. The variables must decide the size of
+  /// every input but the last, since a captured call keeps its addresses.
+  void enqueue(Variables variables, std::span<const Input> inputs);
   /// Queues a copy of the start of an output.
   void download(const std::string& output, std::span<std::byte> to) const;
 
@@ -36,19 +48,22 @@ class Executor {
   };
 
   void load_kernels();
-  void upload(std::span<const std::span<const std::byte>> inputs);
-  void launch_all(const Variables& variables) const;
+  void encode_tensor_maps();
+  void upload(std::span<const Input> inputs);
+  std::uint64_t value_of(const Plan::Argument& argument, const Variables& variables) const;
+  void launch_all(const Variables& variables);
 
   Bundle bundle_;
   Plan plan_;
   std::shared_ptr<const Device> device_;
-  Memory weights_;
+  std::shared_ptr<const Memory> weights_;
   Memory arena_;
   std::vector<Owned<CUmodule>> modules_;
   std::vector<CUfunction> functions_;
+  std::vector<CUtensorMap> tensor_maps_;
 
-  // All inputs cross in one copy, from `staging_` to `inputs_`.
-  Owned<void*> staging_;
+  // All inputs cross together to `inputs_`, from each staging buffer in turn.
+  std::array<Owned<void*>, 2> staging_;
   Memory inputs_;
   std::size_t input_capacity_ = 0;
   std::vector<std::size_t> input_offsets_;

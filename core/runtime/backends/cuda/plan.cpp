@@ -12,18 +12,20 @@ using nlohmann::json;
 
 // In the order of Variable, and of Expression::Kind from kAdd on.
 constexpr std::array<std::string_view, kVariables> kVariableNames{
-    "tokens", "sequences", "outputs", "longest", "shaped", "top_k", "top_p"};
+    "tokens", "sequences", "outputs", "longest",        "shaped",
+    "top_k",  "top_p",     "chained", "multiprocessors"};
 constexpr std::array<std::string_view, 6> kOperatorNames{"add", "mul", "cdiv", "min", "le", "gt"};
 constexpr int kDeepestExpression = 16;
 constexpr std::size_t kMostParameters = 512;
 
 class Reader {
  public:
-  Reader(const Bundle& bundle, const std::string& graph, const std::vector<std::string>& inputs)
+  Reader(const Bundle& bundle, const Description& description,
+         const std::vector<std::string>& inputs)
       : bundle_(bundle),
         inputs_(inputs),
-        cubins_(bundle.text(graph + ".cubins")),
-        weight_bytes_(bundle.bytes(graph + ".weights").size()) {}
+        cubins_(bundle.text(description.name + ".cubins")),
+        weight_bytes_(bundle.bytes(description.weights).size()) {}
 
   std::size_t below(const json& value, std::size_t end) const {
     if (!value.is_number_unsigned() || value.get<std::size_t>() >= end) {
@@ -41,12 +43,18 @@ class Reader {
             .parameters = below(entry.at("parameters"), kMostParameters)};
   }
 
-  Plan::Launch launch(const json& entry, const Plan& plan) const {
+  Plan::Launch launch(const json& entry, Plan& plan) const {
     Plan::Launch result{below(entry.at("kernel"), plan.kernels.size()),
                         expression(entry.at("when"))};
     for (const json& size : entry.at("grid")) result.grid.push_back(expression(size));
-    for (const json& value : entry.at("arguments"))
-      result.arguments.push_back(argument(value, plan));
+    for (const json& value : entry.at("arguments")) {
+      Plan::Argument& given = result.arguments.emplace_back(argument(value, plan));
+      if (!value.contains("tensor_map")) continue;
+      const json& map = value["tensor_map"];
+      plan.tensor_maps.push_back({given, map.at("shape"), map.at("box"), map.at("stride"),
+                                  static_cast<int>(below(map.at("swizzle"), 4))});
+      given.tensor_map = plan.tensor_maps.size() - 1;
+    }
     if (result.grid.size() > 3 ||
         result.arguments.size() > plan.kernels[result.kernel].parameters) {
       bundle_.damaged("a launch does not fit its kernel");
@@ -116,13 +124,16 @@ std::int64_t Expression::operator()(const Variables& variables) const {
   }
 }
 
-Plan::Plan(const Bundle& bundle, const std::string& graph, const std::vector<std::string>& inputs) {
-  const Reader read(bundle, graph, inputs);
+Plan::Plan(const Bundle& bundle, const Description& description,
+           const std::vector<std::string>& inputs) {
+  const std::string& graph = description.name;
+  const Reader read(bundle, description, inputs);
   try {
     const json root = json::parse(bundle.text(graph + ".plan"));
-    if (const int format = root.at("format"); format != kPlanFormat) {
+    format = root.at("format");
+    if (format < 1 || format > kPlanFormat) {
       fail(bundle.path().string(), " has launch plan format ", format,
-           " and this trtmc reads format ", kPlanFormat,
+           " and this trtmc reads formats 1 to ", kPlanFormat,
            "; upgrade trtmc, or build the bundle again with this version");
     }
     sm = root.at("sm");

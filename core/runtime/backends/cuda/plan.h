@@ -3,17 +3,18 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "trtmc/bundle.h"
+#include "common/description.h"
 
 namespace trtmc::cuda {
 
-inline constexpr int kPlanFormat = 1;
+inline constexpr int kPlanFormat = 2;
 
-/// Everything that decides a call's launches: its `Sizes`, and which sampling passes it needs.
+/// Everything that decides a call's launches: its `Sizes`, the passes it needs, and the GPU.
 enum Variable : std::uint8_t {
   kTokens,
   kSequences,
@@ -22,6 +23,8 @@ enum Variable : std::uint8_t {
   kShaped,
   kTopK,
   kTopP,
+  kChained,
+  kMultiprocessors,
   kVariables
 };
 using Variables = std::array<std::int32_t, kVariables>;
@@ -58,8 +61,18 @@ struct Plan {
   struct Argument {
     enum class Base : std::uint8_t { kNone, kWeights, kArena, kInput };
     Base base = Base::kNone;
-    std::size_t input = 0;  ///< index into the names that the plan was read with
-    Expression value;       ///< the argument itself, or bytes from the base
+    std::size_t input = 0;                  ///< index into the names that the plan was read with
+    Expression value;                       ///< the argument itself, or bytes from the base
+    std::optional<std::size_t> tensor_map;  ///< index of the descriptor passed in its place
+  };
+
+  /// A matrix of 16-bit values that the copy engine loads a box at a time. Rows come first.
+  struct TensorMap {
+    Argument start;
+    std::array<std::uint64_t, 2> shape{};
+    std::array<std::uint32_t, 2> box{};
+    std::uint64_t stride = 0;
+    int swizzle = 0;
   };
 
   struct Launch {
@@ -69,14 +82,17 @@ struct Plan {
     std::vector<Argument> arguments;
   };
 
-  Plan(const Bundle& bundle, const std::string& graph, const std::vector<std::string>& inputs);
+  Plan(const Bundle& bundle, const Description& description,
+       const std::vector<std::string>& inputs);
 
+  int format = 0;
   int sm = 0;
   bool dependent_launch = false;
   std::size_t arena_bytes = 0;
   std::map<std::string, std::size_t> outputs;  ///< offsets in the arena
   std::vector<Kernel> kernels;
   std::vector<Launch> launches;
+  std::vector<TensorMap> tensor_maps;
 };
 
 }  // namespace trtmc::cuda

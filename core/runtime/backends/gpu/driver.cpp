@@ -65,10 +65,13 @@ Device::Identity Device::identify(int ordinal) {
     check(cu.cuDeviceGetAttribute(&digit, part, identity.handle), "reading its SM");
     identity.sm = identity.sm * 10 + digit;
   }
+  check(cu.cuDeviceGetAttribute(&identity.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                identity.handle),
+        "counting its multiprocessors");
   return identity;
 }
 
-Device::Device(const Identity& identity) {
+Device::Device(const Identity& identity) : multiprocessors_(identity.multiprocessors) {
   const Driver& cu = driver();
   CUcontext context = nullptr;
   check(cu.cuDevicePrimaryCtxRetain(&context, identity.handle), "creating a context");
@@ -113,6 +116,23 @@ Owned<void*> Device::allocate_pinned(std::size_t bytes) const {
 void Device::synchronize() const {
   const Scope scope(*this);
   check(driver().cuStreamSynchronize(stream()), "running");
+}
+
+Owned<CUevent> Device::make_event() const {
+  const Scope scope(*this);
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event");
+  return own(event, driver().cuEventDestroy);
+}
+
+void Device::mark(const Owned<CUevent>& event) const {
+  const Scope scope(*this);
+  check(driver().cuEventRecord(event.get(), stream()), "recording an event");
+}
+
+void Device::wait(const Owned<CUevent>& event) const {
+  const Scope scope(*this);
+  check(driver().cuEventSynchronize(event.get()), "running");
 }
 
 Owned<CUgraphExec> Device::capture(const std::function<void()>& enqueue) const {

@@ -21,6 +21,10 @@
   X(cuDeviceGetName)              \
   X(cuDevicePrimaryCtxRelease)    \
   X(cuDevicePrimaryCtxRetain)     \
+  X(cuEventCreate)                \
+  X(cuEventDestroy)               \
+  X(cuEventRecord)                \
+  X(cuEventSynchronize)           \
   X(cuFuncSetAttribute)           \
   X(cuGetErrorString)             \
   X(cuGraphDestroy)               \
@@ -45,7 +49,8 @@
   X(cuStreamCreate)               \
   X(cuStreamDestroy)              \
   X(cuStreamEndCapture)           \
-  X(cuStreamSynchronize)
+  X(cuStreamSynchronize)          \
+  X(cuTensorMapEncodeTiled)
 
 namespace trtmc::cuda {
 
@@ -92,6 +97,7 @@ class Device {
     CUdevice handle = 0;
     std::string name;
     int sm = 0;
+    int multiprocessors = 0;
   };
 
   /// Needs no context.
@@ -102,11 +108,16 @@ class Device {
   Device& operator=(const Device&) = delete;
 
   CUstream stream() const { return stream_.get(); }
+  int multiprocessors() const { return multiprocessors_; }
   std::size_t free_bytes() const;
   /// `purpose` is for the message when the GPU is full.
   Memory allocate(std::size_t bytes, const char* purpose) const;
   Owned<void*> allocate_pinned(std::size_t bytes) const;
   void synchronize() const;
+  /// A place in the stream, to `mark` and then `wait` for.
+  Owned<CUevent> make_event() const;
+  void mark(const Owned<CUevent>& event) const;
+  void wait(const Owned<CUevent>& event) const;
   /// What `enqueue` puts on the stream, as a graph, without running it. It needs a Scope.
   Owned<CUgraphExec> capture(const std::function<void()>& enqueue) const;
 
@@ -119,6 +130,7 @@ class Device {
   }
 
  private:
+  int multiprocessors_;
   Owned<CUcontext> context_;
   Owned<CUstream> stream_;
 };

@@ -40,12 +40,15 @@ def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
     from trtmc.backends.cuda.cubins import compile_kernels
     from trtmc.backends.cuda.lowering import lower
     from trtmc.backends.cuda.sections import write_plan
+    from trtmc.backends.cuda.tuning import tune
 
     assert graphs[0].request.sm is not None
     gpu = gpu_of(graphs[0].request.sm, "cuda")
     for graph in graphs:
         merge_linears(graph)
-    plans = [lower(graph, _limits(graph), gpu) for graph in graphs]
+    limits = [_limits(graph) for graph in graphs]
+    table = tune(graphs, limits, gpu) if getattr(graphs[0].request, "tune", False) else None
+    plans = [lower(graph, own, gpu, table) for graph, own in zip(graphs, limits, strict=True)]
     cubins = compile_kernels([launch.kernel for plan in plans for launch in plan.launches], gpu)
     constants = [tensor for plan in plans for tensor in plan.constants()]
     section, offsets = store_weights(graphs, constants, writer)
@@ -57,4 +60,4 @@ def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
 def _limits(graph: Graph) -> Limits:
     if graph.fixed_length:
         return Limits.of(graph, tokens=16384, sequences=64)
-    return Limits.of(graph, *((2048, 64) if is_decoder(graph) else (8192, 256)))
+    return Limits.of(graph, *((2048, 256) if is_decoder(graph) else (8192, 256)))

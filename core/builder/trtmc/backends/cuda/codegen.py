@@ -32,6 +32,8 @@ NORMS = {
     "LpNormalization": "unit_length({0}, mask)",
     "RMSNormalization": "scale_by_rms({0}, mask, {width}, {epsilon}) * {1}",
 }
+FROM_MEMORY = ("Gather", "RotaryEmbedding", "trtmc.Spread")
+"""These read other rows or columns than the one they give, so their inputs must be stored."""
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "Gelu": {"approximate": "none"},
     "Gemm": {"transB": 0},
@@ -61,6 +63,12 @@ class Function:
             result = node.outputs[0]
             if node.op == "Gather":
                 self._values[result] = self._gather(*node.inputs)
+                continue
+            if node.op == "trtmc.Spread":
+                self._values[result] = self._spread(node.inputs[0], **node.attributes)
+                continue
+            if node.op == "RotaryEmbedding":
+                self._values[result] = self._rotate(*node.inputs)
                 continue
             template = (ELEMENTWISE | NORMS)[node.op]
             if node.op == "Div" and result.dtype.kind == "i":
@@ -113,6 +121,22 @@ class Function:
         if width > 1:
             address, inside = f"{address} + column", f"mask & {inside}"
         return self._assign(f"tl.load({address}, {inside}, other=0).to({_kind(table)})")
+
+    def _spread(self, x: Tensor, positions: int, leading: int) -> str:
+        """Each item's rows, after `leading` rows of zeros."""
+        view, length = self._plan.view(x), leading + positions
+        place = self._assign(f"row % {length} - {leading}")
+        address = (
+            f"{self._pointer(view)} + (row // {length} * {positions} + {place}) * {view.stride}"
+        )
+        return self._assign(
+            f"tl.load({address} + column, mask & ({place} >= 0), other=0).to({_kind(x)})"
+        )
+
+    def _rotate(self, x: Tensor, cos: Tensor, sin: Tensor) -> str:
+        views = [self._plan.view(tensor) for tensor in (x, cos, sin)]
+        starts = ", ".join(f"{self._pointer(view)} + row * {view.stride}" for view in views)
+        return self._assign(f"rotate({starts}, column, mask, {cos.width})")
 
     def _vector(self, view: View, width: int | None = None, kind: str = "tl.float32") -> str:
         column = "column" if (width or self.width) > 1 else "tl.zeros((1, 1), tl.int32)"

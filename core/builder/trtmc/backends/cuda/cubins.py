@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from trtmc.backends.cuda.kernels import elementwise
-from trtmc.backends.cuda.plan import Integer, Kernel, Pointer, Source
+from trtmc.backends.cuda.plan import Descriptor, Integer, Kernel, Pointer, Source
 from trtmc.backends.gpus import Gpu
 from trtmc.errors import Error
 from trtmc.progress import progress
@@ -27,6 +27,7 @@ _TYPES = {
     "float32": "fp32",
     "int32": "i32",
     "int64": "i64",
+    "uint8": "u8",
 }
 
 
@@ -38,6 +39,8 @@ class Cubin:
     shared_bytes: int
     parameters: int
     """Triton appends pointers of its own to those of the signature. They may be null."""
+    tensor_maps: tuple[tuple[int, int, int], ...] = ()
+    """For each descriptor: the rows and columns of one copy, and the driver's kind of swizzle."""
 
 
 def compile_kernels(kernels: Iterable[Kernel], gpu: Gpu) -> dict[Kernel, Cubin]:
@@ -80,6 +83,8 @@ def _source(kernel: Kernel) -> Any:
                 return f"*{_TYPES[value.dtype.name]}"
             case tuple():
                 return tuple(signature(item, (*path, i)) for i, item in enumerate(value))
+            case Descriptor():
+                return f"tensordesc<{_TYPES[value.dtype.name]}{list(value.tile)}>"
             case Integer():
                 return "i32"
         constants[path] = jit(value) if isinstance(value, Source) else value
@@ -107,7 +112,10 @@ def _compile(kernel: Kernel, source: Any, gpu: Gpu) -> Cubin:
             entry = re.search(r"\.entry\s+\w+\s*\(([^)]*)\)", compiled.asm["ptx"])
             assert entry
             threads, parameters = 32 * metadata.num_warps, entry[1].count(".param")
-            return Cubin(compiled.asm["cubin"], metadata.name, threads, metadata.shared, parameters)
+            descriptors = getattr(metadata, "tensordesc_meta", None) or ()
+            maps = tuple((*meta["block_size"], meta["swizzle"]) for meta in descriptors)
+            image = compiled.asm["cubin"]
+            return Cubin(image, metadata.name, threads, metadata.shared, parameters, maps)
     raise Error(
         f"the kernel {source.name} needs {metadata.shared} bytes of shared memory and SM {gpu.sm} "
         f"has {gpu.shared_bytes}; build with --precision fp16 or bf16, or for the cpu backend"

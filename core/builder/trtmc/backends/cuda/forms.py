@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from trtmc.backends.cuda.codegen import DEFAULTS, ELEMENTWISE, NORMS
+from trtmc.backends.cuda.plan import row_factors
 from trtmc.errors import Error
 from trtmc.graph import Node, Tensor
 
@@ -23,6 +24,8 @@ _ATTRIBUTES: Mapping[str, Mapping[str, tuple[Any, ...] | None]] = {
     "RotaryEmbedding": {"interleaved": (0,), "num_heads": None, "rotary_embedding_dim": (0,)},
     "Split": {"axis": (1, -1), "num_outputs": None},
 }
+_ATTENTION = {"heads", "kv_heads", "key_width", "value_width", "scale", "cache"}
+_ATTENTION |= {"causal", "key_bias", "span", "window"}
 
 
 def unsupported(node: Node, why: str = "") -> NoReturn:
@@ -30,6 +33,8 @@ def unsupported(node: Node, why: str = "") -> NoReturn:
 
 
 def check_form(node: Node) -> None:
+    for name in node.attributes.keys() - _ATTENTION if "heads" in node.attributes else ():
+        unsupported(node, f" with {name} {node.attributes[name]!r}")
     if node.op not in ELEMENTWISE and node.op not in _ATTRIBUTES:
         return  # one of ours, or one that lowering refuses whole
     allowed = _ATTRIBUTES.get(node.op, {})
@@ -64,11 +69,20 @@ def _shape_problem(node: Node) -> str:
             return "of two activations"
         case "Gemm" if any(not t.weight or t.shape != (result.width,) for t in inputs[2:]):
             return "whose bias is not a stored vector"
-        case "Reshape" if (inputs[0].rows, inputs[0].width) != (result.rows, result.width):
-            return "that moves values between rows"
+        case "Reshape" if _size(inputs[0]) != _size(result):
+            return "that changes the number of values"
         case "RotaryEmbedding" if len(inputs) > 3:
             return "with position ids"
+        case "RotaryEmbedding" if inputs[1].rows != result.rows or len(result.shape) != 3:
+            return "with anything but a row of angles for each token"
     return ""
+
+
+def _size(tensor: Tensor) -> tuple[str | None, int]:
+    variable, factor = row_factors(tensor.rows)
+    if variable == "tokens" and tensor.graph.fixed_length:
+        variable, factor = "sequences", tensor.graph.sequence_length
+    return variable, factor * tensor.width
 
 
 def _lines_up(operand: Tensor, result: Tensor) -> bool:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from trtmc.backends.cuda.codegen import ELEMENTWISE, NORMS
+from trtmc.backends.cuda.codegen import ELEMENTWISE, FROM_MEMORY, NORMS
 from trtmc.backends.cuda.forms import check_form
+from trtmc.backends.cuda.layout import channels_last
 from trtmc.graph import Graph, Node, Tensor
 
 
@@ -13,7 +14,7 @@ class Group:
 
     anchor: Node | None = None
     products: tuple[Tensor, ...] = ()
-    """What a Gemm anchor has in registers: its result, or the two halves of a gated pair."""
+    """What a product has in registers: its result, or the two halves of a gated pair."""
     nodes: list[Node] = field(default_factory=list)
     results: list[Tensor] = field(default_factory=list)
     """What must be stored, because something outside the group reads it."""
@@ -25,6 +26,11 @@ class Group:
     def reads(self) -> list[Tensor]:
         nodes = [self.anchor, *self.nodes] if self.anchor else self.nodes
         return [tensor for node in nodes for tensor in node.inputs]
+
+    @property
+    def is_needed(self) -> bool:
+        """A node without outputs writes state."""
+        return bool(self.results or not self.tensors())
 
     @property
     def name(self) -> str:
@@ -41,9 +47,10 @@ class Group:
 
 def fuse(graph: Graph) -> list[Group]:
     """The groups in an order in which they can run."""
-    for node in graph.nodes:
+    nodes = channels_last(graph)
+    for node in nodes:
         check_form(node)
-    nodes = _absorb_rotations(_without_reshapes(graph.nodes))
+    nodes = _absorb_rotations(_without_reshapes(nodes))
     readers: dict[Tensor, list[Node]] = {}
     for node in nodes:
         for tensor in node.inputs:
@@ -56,10 +63,10 @@ def fuse(graph: Graph) -> list[Group]:
             continue
         if node.op in ELEMENTWISE or node.op in NORMS:
             group = _join(node, groups, maker, readers)
-        elif node.op == "Gather":  # it reads other rows, so its input must be in memory
+        elif node.op in FROM_MEMORY:
             group = Group(nodes=[node])
         else:
-            group = Group(node, _products(node, readers) if node.op == "Gemm" else ())
+            group = Group(node, _products(node, readers))
         if group not in groups:
             groups.append(group)
         maker.update(dict.fromkeys(group.tensors(), group))
@@ -67,8 +74,8 @@ def fuse(graph: Graph) -> list[Group]:
     needed = set(graph.outputs.values())
     for group in reversed(groups):
         group.results = [tensor for tensor in group.tensors() if tensor in needed]
-        needed.update(group.reads() if group.results else ())
-    return [group for group in groups if group.results]
+        needed.update(group.reads() if group.is_needed else ())
+    return [group for group in groups if group.is_needed]
 
 
 def _join(
@@ -100,21 +107,22 @@ def _accepts(group: Group, node: Node) -> bool:
     return can_widen or group.width == result.width
 
 
-def _products(gemm: Node, readers: dict[Tensor, list[Node]]) -> tuple[Tensor, ...]:
-    match readers.get(gemm.outputs[0]):
+def _products(node: Node, readers: dict[Tensor, list[Node]]) -> tuple[Tensor, ...]:
+    if node.op != "Gemm":
+        return node.outputs if node.op == "Conv" else ()
+    match readers.get(node.outputs[0]):
         case [Node(op="Split", outputs=(first, second))] if first.width == second.width:
             return first, second
-    return gemm.outputs
+    return node.outputs
 
 
 def _without_reshapes(nodes: list[Node]) -> list[Node]:
-    """Kernels see every tensor as [rows, width], which a Reshape does not change."""
+    """Kernels see every tensor as [rows, width], which most Reshapes do not change."""
     same: dict[Tensor, Tensor] = {}
     kept = []
     for node in nodes:
-        result = node.outputs[0]
-        if node.op == "Reshape":
-            same[result] = same.get(node.inputs[0], node.inputs[0])
+        if node.op == "Reshape" and node.inputs[0].rows == node.outputs[0].rows:
+            same[node.outputs[0]] = same.get(node.inputs[0], node.inputs[0])
         else:
             kept.append(replace(node, inputs=tuple(same.get(t, t) for t in node.inputs)))
     return kept
@@ -130,6 +138,6 @@ def _absorb_rotations(nodes: list[Node]) -> list[Node]:
             whole_heads = q and 2 * q.inputs[1].width == node.attributes["key_width"]
             if q and k and whole_heads and q.inputs[1:] == k.inputs[1:]:
                 inputs = (q.inputs[0], k.inputs[0], *node.inputs[2:], *q.inputs[1:])
-                node = replace(node, inputs=inputs)
+                node = replace(node, inputs=inputs, attributes={**node.attributes, "rotary": 1})
         kept.append(node)
     return kept

@@ -1,6 +1,6 @@
 """Places every buffer in one arena, sharing memory between those that are never live together."""
 
-from trtmc.backends.cuda.plan import Buffer, Plan, View
+from trtmc.backends.cuda.plan import Buffer, Plan
 
 _ALIGNMENT = 256
 
@@ -10,7 +10,7 @@ def place_buffers(plan: Plan) -> tuple[dict[Buffer, int], int]:
     end = len(plan.launches)
     lives: dict[Buffer, range] = {}
     for index, launch in enumerate(plan.launches):
-        for buffer in (view.buffer for view in launch.arguments if isinstance(view, View)):
+        for buffer in (view.buffer for view in launch.views()):
             if buffer.kind == "permanent":
                 lives[buffer] = range(end)
             elif buffer.kind == "temporary":
@@ -27,4 +27,4 @@ def place_buffers(plan: Plan) -> tuple[dict[Buffer, int], int]:
             rival_end = offsets[rival] + rival.size
             offset = max(offset, rival_end + -rival_end % _ALIGNMENT)
         offsets[buffer] = offset
-    return offsets, max(offset + buffer.size for buffer, offset in offsets.items())
+    return offsets, max((offset + buffer.size for buffer, offset in offsets.items()), default=1)

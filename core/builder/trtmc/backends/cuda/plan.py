@@ -10,7 +10,7 @@ from trtmc.backends.description import Limits
 from trtmc.backends.gpus import Gpu
 from trtmc.errors import UsageError
 from trtmc.graph import Tensor
-from trtmc.graph.graph import DType
+from trtmc.graph.graph import INT32, DType
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,21 @@ class Expr:
 ALWAYS = Expr(1)
 
 
+def row_factors(rows: int | str) -> tuple[str | None, int]:
+    """An axis such as `sequences*49`, as its variable and its factor."""
+    if isinstance(rows, int):
+        return None, rows
+    variable, _, factor = rows.partition("*")
+    return variable, int(factor or 1)
+
+
+def row_count(rows: int | str) -> Expr:
+    variable, factor = row_factors(rows)
+    if variable is None:
+        return Expr(factor)
+    return Expr(variable) * factor if factor > 1 else Expr(variable)
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     name: str
@@ -66,6 +81,15 @@ class View:
 
 
 @dataclass(frozen=True)
+class Tiled:
+    """A matrix that the copy engine (TMA) loads a tile at a time."""
+
+    view: View
+    shape: tuple[int, int]
+    tile: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class Source:
     """A generated Triton function named `generated`, passed to a kernel as a constant."""
 
@@ -79,6 +103,12 @@ class Pointer:
 
 
 @dataclass(frozen=True)
+class Descriptor:
+    dtype: DType
+    tile: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class Integer:
     """Passed at run time, in 32 bits."""
 
@@ -89,7 +119,7 @@ class Kernel:
 
     function: Any
     parameters: tuple[tuple[str, Any], ...]
-    """Each is a Pointer, a tuple of them, an Integer or a constant."""
+    """Each is a Pointer, a tuple of them, a Descriptor, an Integer or a constant."""
     warps: int
     stages: int
 
@@ -99,8 +129,12 @@ class Launch:
     node: str
     kernel: Kernel
     grid: tuple[Expr | int, ...]
-    arguments: tuple[View | Expr, ...]
+    arguments: tuple[View | Tiled | Expr, ...]
     when: Expr
+
+    def views(self) -> list[View]:
+        given = (item.view if isinstance(item, Tiled) else item for item in self.arguments)
+        return [item for item in given if isinstance(item, View)]
 
 
 @dataclass
@@ -110,6 +144,11 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)
     outputs: dict[str, Buffer] = field(default_factory=dict)
     views: dict[Tensor, View] = field(default_factory=dict)
+    _counters: dict[int, View] = field(default_factory=dict)
+
+    def counters(self, count: int) -> View:
+        """Zeros, which a kernel that counts its programs' arrivals leaves as zeros."""
+        return self._counters.setdefault(count, allocate("counters", (count,), INT32, True))
 
     def view(self, tensor: Tensor) -> View:
         """Where a tensor lives. One that has no place yet gets a buffer."""
@@ -123,11 +162,17 @@ class Plan:
         return self.views[tensor]
 
     def constants(self) -> list[Tensor]:
-        views = [a for launch in self.launches for a in launch.arguments if isinstance(a, View)]
+        views = [view for launch in self.launches for view in launch.views()]
         return [view.buffer.constant for view in views if view.buffer.constant]
 
     def most(self, rows: int | str) -> int:
-        return self.limits.rows()[rows] if isinstance(rows, str) else rows
+        variable, factor = row_factors(rows)
+        return factor * (self.limits.rows()[variable] if variable else 1)
+
+    def fewest(self, rows: int | str) -> int:
+        variable, factor = row_factors(rows)
+        whole_items = variable == "tokens" and self.limits.fixed_length
+        return factor * (self.limits.sequence_length if whole_items else 1)
 
     def launch(
         self,
@@ -150,7 +195,7 @@ class Plan:
             value = given[name]
             parameters.append((name, _parameter(value)))
             items = value if isinstance(value, tuple) else [value]
-            arguments += [item for item in items if isinstance(item, View | Expr)]
+            arguments += [item for item in items if isinstance(item, View | Tiled | Expr)]
         kernel = Kernel(function, tuple(parameters), warps, stages)
         self.launches.append(Launch(node, kernel, grid, tuple(arguments), when))
 
@@ -172,6 +217,8 @@ def _parameter(value: Any) -> Any:
             return Pointer(value.dtype, value.offset * value.dtype.itemsize % 16 == 0)
         case tuple():
             return tuple(map(_parameter, value))
+        case Tiled():
+            return Descriptor(value.view.dtype, value.tile)
         case Expr():
             return Integer()
     return value

@@ -1,15 +1,15 @@
 """Writes a plan, with its cubins, in the format of docs/backends.md."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trtmc.backends.cuda.cubins import Cubin
 from trtmc.backends.cuda.memory import place_buffers
-from trtmc.backends.cuda.plan import Expr, Kernel, Plan, View
+from trtmc.backends.cuda.plan import Expr, Kernel, Launch, Plan, Tiled, View
 from trtmc.bundle import BundleWriter
 from trtmc.graph import Tensor
 
-PLAN_FORMAT = 1
+PLAN_FORMAT = 2
 
 
 def write_plan(
@@ -32,6 +32,17 @@ def write_plan(
             return {"weights": stored[value.buffer.constant] + offset}
         return {"arena": placed[value.buffer] + offset}
 
+    def arguments(launch: Launch) -> Iterator[dict[str, Any]]:
+        copies = iter(cubins[launch.kernel].tensor_maps)
+        for value in launch.arguments:
+            if not isinstance(value, Tiled):
+                yield argument(value)
+                continue
+            *box, swizzle = next(copies)
+            view, sizes = value.view, {"shape": value.shape, "box": box, "swizzle": swizzle}
+            yield argument(view) | {"tensor_map": sizes | {"stride": view.stride}}
+            yield from ({"value": size} for size in (*value.shape, view.stride, 1))
+
     images, kernels = bytearray(), []
     for cubin in cubins.values():
         kernels.append(
@@ -52,7 +63,7 @@ def write_plan(
             "kernel": numbers[launch.kernel],
             "when": launch.when.json,
             "grid": [size.json if isinstance(size, Expr) else size for size in launch.grid],
-            "arguments": [argument(value) for value in launch.arguments],
+            "arguments": list(arguments(launch)),
         }
         for launch in plan.launches
     ]

@@ -50,6 +50,24 @@ def unit_length(x: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def rotate(
+    x: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
+    column: tl.tensor,
+    mask: tl.tensor,
+    HALF: tl.constexpr,
+) -> tl.tensor:
+    """RoPE of every head of the rows that start at `x`."""
+    low = column % (2 * HALF) < HALF
+    own = tl.load(x + column, mask, other=0).to(tl.float32)
+    partner = tl.load(x + (column + tl.where(low, HALF, -HALF)), mask, other=0).to(tl.float32)
+    along = own * tl.load(cos + column % HALF, mask, other=0).to(tl.float32)
+    across = partner * tl.load(sin + column % HALF, mask, other=0).to(tl.float32)
+    return along + tl.where(low, -across, across)
+
+
+@triton.jit
 def gelu_tanh(x: tl.tensor) -> tl.tensor:
     return x * tl.sigmoid(1.5957691216 * (x + 0.044715 * x * x * x))
 

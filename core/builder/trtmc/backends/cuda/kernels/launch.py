@@ -16,3 +16,10 @@ def await_inputs(PDL: tl.constexpr) -> None:
     if PDL:
         gdc_launch_dependents()
         gdc_wait()
+
+
+@triton.jit
+def prefetch(pointers: tl.tensor) -> None:
+    """Asks for each pointer's line in the L2 cache, and does not wait for it."""
+    text: tl.constexpr = "prefetch.global.L2 [$1]; mov.u32 $0, 0;"
+    tl.inline_asm_elementwise(text, "=r,l", [pointers], tl.int32, is_pure=False, pack=1)

@@ -13,13 +13,18 @@ def pool(
     out: tl.tensor,
     STRIDE: tl.constexpr,
     WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
     MODE: tl.constexpr,
     BLOCK: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
+    """With ROWS, every sequence has that many, and `sequences` is not read."""
     sequence = tl.program_id(0)
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    first, count = tl.load(sequences + 2 * sequence), tl.load(sequences + 2 * sequence + 1)
+    if ROWS > 0:
+        first, count = sequence * ROWS, tl.full((), ROWS, tl.int32)
+    else:
+        first, count = tl.load(sequences + 2 * sequence), tl.load(sequences + 2 * sequence + 1)
     if MODE == "lasttoken":
         first += count - 1
     if MODE == "lasttoken" or MODE == "cls":

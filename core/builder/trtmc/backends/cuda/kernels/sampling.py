@@ -225,3 +225,15 @@ def pick(
         total = tl.max(totals) + tl.log(tl.sum(tl.exp(totals - tl.max(totals))))
         logprob = tl.load(logits + row * VOCABULARY + token, found, other=0) - total
         tl.store(choices + 2 * row + 1, logprob.to(tl.int32, bitcast=True))
+
+
+@triton.jit
+def chain(
+    tokens: tl.tensor, choices: tl.tensor, rows: tl.tensor, BLOCK: tl.constexpr, PDL: tl.constexpr
+) -> None:
+    """Replaces each token -2 - i by choice i of the step before."""
+    row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    await_inputs(PDL)
+    token = tl.load(tokens + row, row < rows, other=0)
+    chosen = tl.load(choices + 2 * (-2 - token), token < -1, other=0)
+    tl.store(tokens + row, tl.maximum(chosen, 0), token < -1)

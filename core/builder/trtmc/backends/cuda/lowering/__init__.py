@@ -2,29 +2,34 @@
 
 from trtmc.backends.cuda.forms import unsupported
 from trtmc.backends.cuda.fusion import Group, fuse
-from trtmc.backends.cuda.lowering import attention, linear, rows, sampling
+from trtmc.backends.cuda.lowering import attention, linear, maps, rows, sampling
 from trtmc.backends.cuda.plan import Buffer, Plan, View
+from trtmc.backends.cuda.tiles import Table, shipped_table
 from trtmc.backends.description import Limits, is_decoder
 from trtmc.backends.gpus import Gpu
 from trtmc.graph import Graph
 
 
-def lower(graph: Graph, limits: Limits, gpu: Gpu) -> Plan:
+def lower(graph: Graph, limits: Limits, gpu: Gpu, table: Table | None = None) -> Plan:
     plan = Plan(gpu, limits)
     for tensor in graph.inputs():
         plan.views[tensor] = View(Buffer(tensor.name, "input"), tensor.dtype, tensor.width)
     groups = fuse(graph)
-    prologues = linear.prologues(groups, graph)
+    layers = linear.layers(plan, groups, graph)
+    prologues = {layer.prologue for layer in layers.values()}
+    table = {**shipped_table(gpu), **(table or {})}
     cached = attention.CachedAttention(plan, graph)
+    if is_decoder(graph):
+        sampling.lower_chaining(plan, graph)
     for group in groups:
         if group.anchor is None:
-            rows.lower_rows(plan, group, has_stand_in=group in prologues.values())
-        elif group.anchor.op == "Gemm":
-            linear.lower_linear(plan, group, prologues.get(group))
+            rows.lower_rows(plan, group, has_stand_in=group in prologues)
+        elif group.products:
+            linear.lower_linear(plan, layers[group], table)
         else:
             _lower_alone(plan, group, cached)
 
-    plan.outputs = {name: plan.view(tensor).buffer for name, tensor in graph.outputs.items()}
+    plan.outputs |= {name: plan.view(tensor).buffer for name, tensor in graph.outputs.items()}
     if is_decoder(graph):
         sampling.lower_sampling(plan, graph.outputs["logits"])
     return plan
@@ -38,8 +43,16 @@ def _lower_alone(plan: Plan, group: Group, cached: attention.CachedAttention) ->
             rows.lower_concat(plan, node)
         case "Split":
             rows.lower_split(plan, node)
-        case "trtmc.CachedAttention":
+        case "Reshape":
+            rows.lower_reshape(plan, node)
+        case "AveragePool" | "MaxPool":
+            maps.lower_window(plan, node)
+        case "trtmc.Pixels":
+            maps.lower_pixels(plan, node)
+        case "trtmc.CachedAttention" | "trtmc.CrossAttention":
             cached.lower(node)
+        case "trtmc.WriteContext":
+            cached.lower_write(node)
         case "trtmc.PackedAttention":
             attention.lower_packed(plan, node)
         case "trtmc.Pool":

@@ -1,85 +1,121 @@
-"""Attention over packed sequences, and over the paged cache."""
+"""Attention over packed sequences, over the paged cache, and over a context."""
 
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from trtmc.backends.cuda import tiles
-from trtmc.backends.cuda.kernels import attention as kernels
+from trtmc.backends.cuda.kernels.decode import decode
+from trtmc.backends.cuda.kernels.heads import PAGE
+from trtmc.backends.cuda.kernels.packed import packed
+from trtmc.backends.cuda.kernels.prefill import append, prefill
 from trtmc.backends.cuda.lowering.rows import dense_view
-from trtmc.backends.cuda.plan import Buffer, Expr, Plan, View, allocate
+from trtmc.backends.cuda.plan import ALWAYS, Buffer, Expr, Plan, View, allocate, power_of_two
 from trtmc.backends.description import caches
 from trtmc.graph import Graph, Node
-from trtmc.graph.graph import FLOAT32, INT32
+from trtmc.graph.graph import FLOAT32
 
 _LONGEST, _SEQUENCES = Expr("longest"), Expr("sequences")
 _PAGES = View(Buffer("tables", "input"), np.dtype(np.int64))
+_INPUTS = {
+    "trtmc.CachedAttention": ("q", "k", "v", "sequences"),
+    "trtmc.CrossAttention": ("q", "sequences", "contexts"),
+    "trtmc.PackedAttention": ("q", "k", "v", "sequences"),
+    "trtmc.WriteContext": ("k", "v", "sequences", "contexts"),
+}
+# Each attribute that brings further inputs, in their order.
+_OPTIONAL = {"span": ("relative",), "key_bias": ("key_bias",), "rotary": ("cos", "sin")}
+
+_DECODE_PROGRAMS = 264  # decode splits its pages until there are about this many programs
+_DECODE_SPLITS = 32
+_DECODE_BYTES = 512
 
 
 def lower_packed(plan: Plan, node: Node) -> None:
     given = _arguments(plan, node)
-    grid = (_LONGEST.blocks(given["BLOCK_M"]), given["HEADS"], _SEQUENCES)
-    plan.launch(node.name, kernels.packed, grid, **given)
+    one_query = node.inputs[0].rows != node.inputs[1].rows
+    window = node.attributes.get("window", -1)
+    given |= {"ONE_QUERY": one_query, "BEFORE": window}
+    given["AFTER"] = 0 if node.attributes.get("causal") else window
+    if one_query:
+        given["BLOCK_M"] = 16
+    grid = (1 if one_query else _LONGEST.blocks(given["BLOCK_M"]), given["HEADS"], _SEQUENCES)
+    plan.launch(node.name, packed, grid, **given)
 
 
 class CachedAttention:
     def __init__(self, plan: Plan, graph: Graph) -> None:
         self._plan = plan
-        shapes = caches(graph)
-        sizes = [c["kv_heads"] * (c["key_width"] + c["value_width"]) for c in shapes]
-        self._offsets = [0, *accumulate(sizes)]
-        tasks = plan.limits.step_sequences * max((c["kv_heads"] for c in shapes), default=0)
-        self._arrivals = allocate("arrivals", (tasks,), INT32, permanent=True)
+        shapes = {op: caches(graph, op) for op in _INPUTS}
+        self._offsets = {
+            op: [0, *accumulate(c["kv_heads"] * (c["key_width"] + c["value_width"]) for c in own)]
+            for op, own in shapes.items()
+        }
+        most_heads = max((c["kv_heads"] for own in shapes.values() for c in own), default=0)
+        tasks = plan.limits.step_sequences * most_heads
+        self._arrivals = plan.counters(tasks)
+
+    def lower_write(self, node: Node, when: Expr = ALWAYS) -> None:
+        given = self._arguments(node)
+        # Rows that start inside a page can reach into one more.
+        pages = _LONGEST.blocks(PAGE.value).apply("add", int(not given["CROSS"]))
+        grid = (pages, given["KV_HEADS"], _SEQUENCES)
+        self._plan.launch(node.name, append, grid, **given, when=when)
 
     def lower(self, node: Node) -> None:
-        plan, given = self._plan, _arguments(self._plan, node)
+        plan, given = self._plan, self._arguments(node)
         heads, kv_heads = given["HEADS"], given["KV_HEADS"]
-        rotation = [dense_view(plan, node.name, tensor) for tensor in node.inputs[4:]]
-        cos, sin = rotation or [given["q"]] * 2
-        given |= {"cos": cos, "sin": sin, "ROTARY": bool(rotation), "pages": _PAGES}
-        given["offset"] = Expr(self._offsets[node.attributes["cache"]])
-
-        # Rows that start inside a page can reach into one more.
-        pages = _LONGEST.blocks(kernels.PAGE.value).apply("add", 1)
-        plan.launch(
-            node.name, kernels.append, (pages, kv_heads, _SEQUENCES), **given, when=_LONGEST > 1
-        )
+        if not given["CROSS"]:
+            self.lower_write(node, _LONGEST > 1)
         grid = (heads, _LONGEST.blocks(given["BLOCK_M"]), _SEQUENCES)
-        plan.launch(node.name, kernels.prefill, grid, **given, when=_LONGEST > 1)
+        plan.launch(node.name, prefill, grid, **given, when=_LONGEST > 1)
 
-        splits = Expr(tiles.DECODE_PROGRAMS).blocks(_SEQUENCES * kv_heads)
-        programs = tiles.DECODE_PROGRAMS + plan.limits.step_sequences * kv_heads
+        splits = Expr(_DECODE_PROGRAMS).blocks(_SEQUENCES * kv_heads)
+        programs = _DECODE_PROGRAMS + plan.limits.step_sequences * kv_heads
         partial_heads = programs * heads // kv_heads
         given |= {
             "partials": allocate(f"{node.name}.partials", (partial_heads, given["DV"]), FLOAT32),
             "log_totals": allocate(f"{node.name}.log_totals", (partial_heads,), FLOAT32),
             "arrivals": self._arrivals,
-            "LEAST_PAGES": tiles.decode_pages(
-                max(given["D"], given["DV"]) * given["q"].dtype.itemsize
-            ),
+            "LEAST_PAGES": _pages_in_registers(given),
         }
-        grid = (kv_heads, _SEQUENCES, splits.at_most(tiles.DECODE_SPLITS))
-        plan.launch(
-            node.name, kernels.decode, grid, **given, when=_LONGEST <= 1, warps=tiles.DECODE_WARPS
-        )
+        grid = (kv_heads, _SEQUENCES, splits.at_most(_DECODE_SPLITS))
+        plan.launch(node.name, decode, grid, **given, when=_LONGEST <= 1, warps=8)
+
+    def _arguments(self, node: Node) -> dict[str, Any]:
+        offset = Expr(self._offsets[node.op][node.attributes["cache"]])
+        return _arguments(self._plan, node) | {"pages": _PAGES, "offset": offset}
+
+
+def _pages_in_registers(given: dict[str, Any]) -> int:
+    """How many pages a split of decode attention loads as one tile, and so takes at least."""
+    head_bytes = max(given["D"], given["DV"]) * given["q"].dtype.itemsize
+    return min(max(_DECODE_BYTES // power_of_two(head_bytes), 1), 4)
 
 
 def _arguments(plan: Plan, node: Node) -> dict[str, Any]:
-    q, k, v, sequences = map(plan.view, node.inputs[:4])
+    sizes = node.attributes
+    further = [name for key, names in _OPTIONAL.items() if key in sizes for name in names]
+    views = {
+        name: dense_view(plan, node.name, tensor) if name in further else plan.view(tensor)
+        for name, tensor in zip([*_INPUTS[node.op], *further], node.inputs, strict=True)
+    }
+    first = plan.view(node.inputs[0])  # stands in for what a kernel does not read
+    absent = ("q", "k", "v", "contexts", "relative", "key_bias", "cos", "sin")
+    views = dict.fromkeys(absent, first) | views
     return {
-        "q": q,
-        "k": k,
-        "v": v,
-        "sequences": sequences,
-        "out": plan.view(node.outputs[0]),
-        "Q_STRIDE": q.stride,
-        "K_STRIDE": k.stride,
-        "V_STRIDE": v.stride,
-        "HEADS": node.attributes["heads"],
-        "KV_HEADS": node.attributes["kv_heads"],
-        "D": node.attributes["key_width"],
-        "DV": node.attributes["value_width"],
-        "SCALE": node.attributes["scale"],
-        "BLOCK_M": 16 if q.dtype == FLOAT32 else 64,
+        **views,
+        "out": plan.view(node.outputs[0]) if node.outputs else None,
+        **{f"{name.upper()}_STRIDE": views[name].stride for name in "qkv"},
+        "HEADS": sizes["heads"],
+        "KV_HEADS": sizes["kv_heads"],
+        "D": sizes["key_width"],
+        "DV": sizes["value_width"],
+        "SCALE": sizes["scale"],
+        "SPAN": sizes.get("span", -1),
+        "KEY_BIAS": "key_bias" in sizes,
+        "ROTARY": "rotary" in sizes,
+        "CROSS": "contexts" in _INPUTS[node.op],
+        "BLOCK_M": 16 if first.dtype == FLOAT32 else 64,
+        "BLOCK_N": 64,
     }

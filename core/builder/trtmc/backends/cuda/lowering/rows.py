@@ -1,10 +1,12 @@
 """Elementwise groups, norms, and the operators that only move rows."""
 
+from dataclasses import replace
+
 from trtmc.backends.cuda.codegen import NORMS, Function
 from trtmc.backends.cuda.fusion import Group
 from trtmc.backends.cuda.kernels.elementwise import rowwise
 from trtmc.backends.cuda.kernels.pool import pool
-from trtmc.backends.cuda.plan import ALWAYS, Expr, Plan, View, allocate, power_of_two
+from trtmc.backends.cuda.plan import ALWAYS, Expr, Plan, View, allocate, power_of_two, row_count
 from trtmc.graph import Node, Tensor
 
 _TILE = 1024
@@ -16,7 +18,7 @@ def lower_rows(plan: Plan, group: Group, has_stand_in: bool) -> None:
     function.compute(group.nodes)
     for tensor in group.results:
         function.store(tensor)
-    rows = Expr(group.rows)
+    rows = row_count(group.rows)
     whole_rows = any(node.op in NORMS for node in group.nodes)
     _launch(plan, group.name, function, rows, whole_rows, rows > 1 if has_stand_in else ALWAYS)
 
@@ -26,6 +28,11 @@ def lower_split(plan: Plan, node: Node) -> None:
     for part in node.outputs:
         plan.views[part] = view
         view = view.shifted(part.width)
+
+
+def lower_reshape(plan: Plan, node: Node) -> None:
+    view, result = dense_view(plan, node.name, node.inputs[0]), node.outputs[0]
+    plan.views[result] = replace(view, stride=result.width)
 
 
 def lower_concat(plan: Plan, node: Node) -> None:
@@ -47,11 +54,11 @@ def dense_view(plan: Plan, name: str, tensor: Tensor) -> View:
 def _copy(plan: Plan, name: str, tensor: Tensor, destination: View) -> None:
     function = Function(plan, tensor.width)
     function.store(tensor, destination)
-    _launch(plan, name, function, Expr(tensor.rows), False, ALWAYS)
+    _launch(plan, name, function, row_count(tensor.rows), False, ALWAYS)
 
 
 def lower_pool(plan: Plan, node: Node) -> None:
-    x, sequences = map(plan.view, node.inputs)
+    x, sequences = plan.view(node.inputs[0]), plan.view(node.inputs[-1])
     width, block = node.outputs[0].width, 64
     plan.launch(
         node.name,
@@ -62,6 +69,7 @@ def lower_pool(plan: Plan, node: Node) -> None:
         out=plan.view(node.outputs[0]),
         STRIDE=x.stride,
         WIDTH=width,
+        ROWS=node.attributes.get("rows", 0),
         MODE=node.attributes["mode"],
         BLOCK=block,
     )

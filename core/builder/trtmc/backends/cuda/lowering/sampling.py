@@ -1,11 +1,21 @@
-"""The launches that end a decoder step. The runtime's variables say which of them a step needs."""
+"""The launches around a decoder step. The runtime's variables say which of them a step needs."""
 
 from typing import Any
 
 from trtmc.backends.cuda.kernels import sampling as kernels
 from trtmc.backends.cuda.plan import Buffer, Expr, Plan, View, allocate, power_of_two
-from trtmc.graph import Tensor
+from trtmc.graph import Graph, Tensor
 from trtmc.graph.graph import FLOAT32, INT32
+
+
+def lower_chaining(plan: Plan, graph: Graph) -> None:
+    """The step's first launch, which takes tokens from the choices of the step before."""
+    choices = allocate("sampling.choices", (plan.most("outputs"), 2), INT32, permanent=True)
+    plan.outputs["choices"], rows, block = choices.buffer, Expr("tokens"), 256
+    given = {"tokens": View(Buffer("tokens", "input"), INT32), "choices": choices, "rows": rows}
+    if any(tensor.name == "tokens" for tensor in graph.inputs()):
+        grid = (rows.blocks(block),)
+        plan.launch("chaining", kernels.chain, grid, when=Expr("chained"), **given, BLOCK=block)
 
 
 def lower_sampling(plan: Plan, logits: Tensor) -> None:
@@ -14,6 +24,7 @@ def lower_sampling(plan: Plan, logits: Tensor) -> None:
         "logits": plan.view(logits),
         "draws": View(Buffer("draws", "input"), INT32),
         "masks": View(Buffer("tables", "input"), INT32),
+        "choices": View(plan.outputs["choices"], INT32, 2),
         "VOCABULARY": logits.width,
         "BLOCK": max(power_of_two(-(-logits.width // chunks)), 128),
     }
@@ -25,10 +36,8 @@ def lower_sampling(plan: Plan, logits: Tensor) -> None:
         ("tokens", chunks, INT32),
         ("counts", kernels.WEIGHINGS.value, FLOAT32),
         ("masses", kernels.WEIGHINGS.value, FLOAT32),
-        ("choices", 2, INT32),
     ):
         given[name] = allocate(f"sampling.{name}", (rows, width), dtype)
-    plan.outputs["choices"] = given["choices"].buffer
 
     def launch(kernel: Any, when: Expr, programs: int = chunks, **more: Any) -> None:
         grid = (programs, Expr("outputs"))

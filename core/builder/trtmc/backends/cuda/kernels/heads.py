@@ -1,0 +1,118 @@
+"""What the attention kernels share: q [tokens, HEADS, D], k [tokens, KV_HEADS, D] and v [.., DV].
+
+`pages` holds the address of each page of 64 tokens. In a page, the cache that starts at `offset`
+elements a token has keys [KV_HEADS, 64, D] and then values [KV_HEADS, 64, DV]. With ROTARY, queries
+and new keys are rotated here, by cos and sin [tokens, D / 2]. With CROSS, the pages are those of
+the sequence's context. A SPAN of 0 or more adds `relative` [HEADS, 2 * SPAN + 1] to the scores.
+"""
+
+import triton
+import triton.language as tl
+
+PAGE = tl.constexpr(64)
+# Scores are in base 2. The running maximum starts finite, so that a masked tile gives zeros.
+LOG2_E = tl.constexpr(1.4426950408889634)
+LOWEST = tl.constexpr(-1e38)
+
+
+@triton.constexpr_function
+def padded(width: int) -> int:
+    """A size that `tl.dot` takes."""
+    return max(16, 1 << (width - 1).bit_length())
+
+
+@triton.jit
+def load_heads(starts: tl.tensor, valid: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    d = tl.arange(0, padded(WIDTH))[None, :]
+    return tl.load(starts[:, None] + d, valid[:, None] & (d < WIDTH), other=0)
+
+
+@triton.jit
+def load_all_heads(starts: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    d = tl.arange(0, padded(WIDTH))[None, :]
+    if WIDTH == padded(WIDTH):
+        return tl.load(starts[:, None] + d)
+    else:
+        return tl.load(starts[:, None] + d, d < WIDTH, other=0)
+
+
+@triton.jit
+def store_heads(starts: tl.tensor, heads: tl.tensor, valid: tl.tensor, WIDTH: tl.constexpr) -> None:
+    d = tl.arange(0, padded(WIDTH))[None, :]
+    tl.store(starts[:, None] + d, heads, valid[:, None] & (d < WIDTH))
+
+
+@triton.jit
+def load_rotated(
+    starts: tl.tensor,
+    valid: tl.tensor,
+    row: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
+    D: tl.constexpr,
+    ROTARY: tl.constexpr,
+) -> tl.tensor:
+    heads = load_heads(starts, valid, D)
+    if ROTARY:
+        d = tl.arange(0, padded(D))[None, :]
+        mask = valid[:, None] & (d < D)
+        partner = tl.load(starts[:, None] + (d + D // 2) % D, mask, other=0).to(tl.float32)
+        angle = row[:, None] * (D // 2) + d % (D // 2)
+        along = heads.to(tl.float32) * tl.load(cos + angle, mask, other=0).to(tl.float32)
+        across = partner * tl.load(sin + angle, mask, other=0).to(tl.float32)
+        heads = (along + tl.where(d < D // 2, -across, across)).to(heads.dtype)
+    return heads
+
+
+@triton.jit
+def cache_rows(
+    entry: tl.tensor,
+    like: tl.tensor,
+    offset: tl.tensor,
+    head: tl.tensor,
+    token: tl.tensor,
+    KV_HEADS: tl.constexpr,
+    D: tl.constexpr,
+    DV: tl.constexpr,
+) -> tl.tuple:
+    """Where the keys and values of some tokens start, in the pages that table entries name."""
+    page = tl.multiple_of(tl.load(entry).to(like.dtype), 16) + offset * PAGE
+    return page + (head * PAGE + token) * D, page + KV_HEADS * PAGE * D + (head * PAGE + token) * DV
+
+
+@triton.jit
+def relative_bias(
+    relative: tl.tensor, head: tl.tensor, distance: tl.tensor, SPAN: tl.constexpr
+) -> tl.tensor:
+    """In base 2, for the key's position less the query's."""
+    column = SPAN + tl.minimum(tl.maximum(distance, -SPAN), SPAN)
+    return tl.load(relative + head * (2 * SPAN + 1) + column) * LOG2_E
+
+
+@triton.jit
+def score(queries: tl.tensor, keys: tl.tensor, SCALE: tl.constexpr) -> tl.tensor:
+    return tl.dot(queries, tl.trans(keys), input_precision="ieee") * (SCALE * LOG2_E)
+
+
+@triton.jit
+def hide(scores: tl.tensor, seen: tl.tensor) -> tl.tensor:
+    return tl.where(seen, scores, float("-inf"))
+
+
+@triton.jit
+def start_softmax(ROWS: tl.constexpr, DV: tl.constexpr) -> tl.tuple:
+    """The running maximum, the sum of weights, and the weighted sum of values."""
+    top = tl.full((ROWS,), LOWEST, tl.float32)
+    return top, tl.zeros((ROWS,), tl.float32), tl.zeros((ROWS, padded(DV)), tl.float32)
+
+
+@triton.jit
+def accumulate(
+    scores: tl.tensor, values: tl.tensor, top: tl.tensor, total: tl.tensor, mixed: tl.tensor
+) -> tl.tuple:
+    """One tile of the online softmax."""
+    higher = tl.maximum(top, tl.max(scores, 1))
+    weights = tl.exp2(scores - higher[:, None])
+    decay = tl.exp2(top - higher)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * decay[:, None], input_precision="ieee")
+    return higher, total * decay + tl.sum(weights, 1), mixed
