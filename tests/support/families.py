@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import trtmc
 from support import tensorrt
@@ -71,7 +71,7 @@ def check_compiles(folder, tmp_path, precision="fp16"):
     options = {"backend": "cuda", "sm": 90, "precision": precision, "max_batch_size": 1}
     header = trtmc.inspect(trtmc.build(folder, tmp_path / "cuda.bundle", **options))
     assert any(section["name"].endswith(".cubins") for section in header["sections"])
-    tensorrt.check_engines(folder, tmp_path)
+    tensorrt.check_engines(folder, tmp_path, precision=precision)
 
 
 @torch.no_grad()
@@ -111,3 +111,42 @@ def check_greedy_tokens(case, tmp_path, target):
         assert list(result.prompt_token_ids) == prompt
         assert list(result.token_ids) == list(batched.token_ids) == expected
         assert result.text == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+@torch.no_grad()
+def check_encoder_decoder(folder, tmp_path, target, limits):
+    """Logits with a source and an answer longer than a cache page, and at fp32 a batch's tokens."""
+    reference = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32)
+    model = load(folder, tmp_path, target)
+    rng = np.random.default_rng(0)
+    answer, *sources = (
+        rng.integers(0, reference.config.vocab_size, length).tolist() for length in (70, 75, 1, 9)
+    )
+    fed = torch.tensor([[reference.generation_config.decoder_start_token_id, *answer[:-1]]])
+    expected = reference(torch.tensor(sources[:1]), decoder_input_ids=fed).logits[0]
+    assert_within(model.answer_logits(sources[0], answer), expected, limits)
+    if target["precision"] != "fp32":
+        return
+    for options in ({"max_new_tokens": 6}, {"max_new_tokens": 6, "num_beams": 3}):
+        for source, result in zip(sources, model.generate_batch(sources, **options), strict=True):
+            ids = torch.tensor([source])
+            expected = reference.generate(ids, attention_mask=torch.ones_like(ids), **options)
+            assert (result.prompt_token_ids, result.token_ids) == (source, expected[0, 1:].tolist())
+
+
+@torch.no_grad()
+def check_encoder_decoder_text(case, tmp_path, target):
+    """From raw text, alone and as a batch: with the checkpoint's settings, then with `options`."""
+    reference = AutoModelForSeq2SeqLM.from_pretrained(case["checkpoint"], dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(case["checkpoint"])
+    model = load(case["checkpoint"], tmp_path, target)
+    length = {key: case[key] for key in ("max_new_tokens",) if key in case}
+    for options in (length, length | case["options"]):
+        batch = model.generate_batch(case["inputs"], **options)
+        assert model.generate(case["inputs"][0], **options).token_ids == batch[0].token_ids
+        for text, result in zip(case["inputs"], batch, strict=True):
+            inputs = tokenizer(text, return_tensors="pt")
+            expected = reference.generate(**inputs, **options)[0, 1:].tolist()
+            assert result.prompt_token_ids == inputs["input_ids"][0].tolist()
+            assert result.token_ids == expected
+            assert result.text == tokenizer.decode(expected, skip_special_tokens=True)

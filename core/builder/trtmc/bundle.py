@@ -146,10 +146,16 @@ class BundleWriter:
         if (template := chat_template_section(tokenizer)) is not None:
             self.add("chat_template", template)
 
-    def add_generation(self, checkpoint: Checkpoint) -> None:
+    def add_generation(self, checkpoint: Checkpoint, encoder_decoder: bool = False) -> None:
         from trtmc.text.generation import generation_section
 
-        self.add_json("generation", generation_section(checkpoint.folder))
+        section = generation_section(checkpoint.folder)
+        if encoder_decoder and section["start_token"] is None:
+            raise Error(
+                f"{checkpoint.folder} does not say which token its decoder starts with; "
+                "set decoder_start_token_id in generation_config.json"
+            )
+        self.add_json("generation", section)
 
     def commit(
         self, request: BuildRequest, family: str, model: str = "", revision: str | None = None
