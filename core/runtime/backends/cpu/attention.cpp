@@ -1,5 +1,5 @@
-// Attention over pages, up to four queries at a time so that each key and value loaded is used four
-// times. Decoding is bound by reading the cache once; a prompt is bound by multiply-adds.
+// Attention over pages, for a block of queries at a time, so that a page comes into the first-level
+// cache once for all of them. Decoding is bound by reading the cache; a prompt by multiply-adds.
 
 #include "cpu/attention.h"
 
@@ -7,6 +7,7 @@
 #include <limits>
 #include <vector>
 
+#include "cpu/product.h"
 #include "cpu/simd.h"
 
 namespace trtmc {
@@ -14,163 +15,158 @@ namespace {
 
 using Index = std::int64_t;
 using namespace simd;
-constexpr Index kTile = 2 * kLanes;
-static_assert(kPageTokens % kTile == 0);
+static_assert(kPageTokens % kMostLanes == 0 && kQueryBlock % kProductRows == 0);
 
-// For x <= 0, as 2^n * e^r with |r| <= ln(2) / 2. Below -87, where floats run out, it gives 0.
-TRTMC_INLINE Floats exponential(const Floats& x) {
+constexpr Index round_up(Index count) { return (count + kMostLanes - 1) / kMostLanes * kMostLanes; }
+
+// For x <= 0, as 2^n * e^r with |r| <= ln(2) / 2. Below -64 it gives 0: such a weight is lost in
+// any sum with the largest, which is 1, and its products could be subnormal, which is slow.
+template <int kLanes>
+TRTMC_INLINE Floats<kLanes> exponential(const Floats<kLanes>& x) {
+  using Vector = Floats<kLanes>;
   constexpr float kRound = 12582912.0F;  // 1.5 * 2^23: adding it leaves an integer in the low bits
-  const Floats shifted = x * 1.44269504F + kRound;
-  const Floats n = shifted - kRound;
-  const Floats r = x - n * 0.693359375F + n * 2.12194440e-4F;
-  Floats series = Floats{} + 1.0F / 5040;
+  const Vector shifted = x * 1.44269504F + kRound;
+  const Vector n = shifted - kRound;
+  const Vector r = x - n * 0.693359375F + n * 2.12194440e-4F;
+  Vector series = Vector{} + 1.0F / 5040;
   for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = series * r + term;
   }
-  const Integers power = (__builtin_bit_cast(Integers, shifted) + 127) << 23;
-  return x < -87.0F ? Floats{} : series * __builtin_bit_cast(Floats, power);
+  const Integers<kLanes> power = (__builtin_bit_cast(Integers<kLanes>, shifted) + 127) << 23;
+  return x < -64.0F ? Vector{} : series * __builtin_bit_cast(Vector, power);
 }
 
-TRTMC_INLINE float* page_at(const AttentionJob& job, Index token) {
+float* page_at(const AttentionJob& job, Index token) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<float*>(job.pages[token / kPageTokens]) + job.offset;
 }
 
 // Element d of the token's key is at [d * kPageTokens].
-TRTMC_INLINE float* key_at(const AttentionJob& job, Index kv_head, Index token) {
+float* key_at(const AttentionJob& job, Index kv_head, Index token) {
   return page_at(job, token) + kv_head * job.shape.key_width * kPageTokens + token % kPageTokens;
 }
 
-TRTMC_INLINE float* value_at(const AttentionJob& job, Index kv_head, Index token) {
+float* value_at(const AttentionJob& job, Index kv_head, Index token) {
   return page_at(job, token) + job.shape.kv_heads * job.shape.key_width * kPageTokens +
          (kv_head * kPageTokens + token % kPageTokens) * job.shape.value_width;
 }
 
-// To the scores of the keys [from, to).
-TRTMC_INLINE void add_biases(const AttentionJob& job, Index head, Index position, Index from,
-                             Index to, float* scores) {
-  if (job.relative_bias != nullptr) {
-    const float* centre = job.relative_bias + head * (2 * job.span + 1) + job.span;
-    const Index near = std::clamp(position - job.span, from, to);
-    const Index far = std::clamp(position + job.span, from, to);
-    for (Index key = from; key < near; ++key) scores[key] += centre[-job.span];
-    for (Index key = near; key < far; ++key) scores[key] += centre[key - position];
-    for (Index key = far; key < to; ++key) scores[key] += centre[job.span];
+/// One head of one row, which sees the keys [from, to).
+struct Query {
+  Query(const AttentionJob& job, Index kv_head, Index index) {
+    const Index group = job.heads / job.shape.kv_heads;
+    head = kv_head * group + index % group;
+    place = index / group * job.heads + head;
+    position = job.start + index / group;
+    from = std::max<Index>(position - job.window, 0);
+    to = std::min(position + 1 + (job.causal ? 0 : job.window), job.length);
   }
-  if (job.key_bias != nullptr) {
-    // Finite, so that a query whose keys are all hidden still has weights.
-    for (Index key = from; key < to; ++key) scores[key] += std::max(job.key_bias[key], -1e30F);
-  }
-}
 
-// Turns the scores [from, length) into unnormalised weights, and the rest into zeros.
-TRTMC_INLINE float softmax(float* scores, Index from, Index length, Index padded) {
-  std::fill(scores, scores + from, -std::numeric_limits<float>::infinity());
-  std::fill(scores + length, scores + padded, -std::numeric_limits<float>::infinity());
-  Floats highest = load(scores);
-  for (Index i = kLanes; i < padded; i += kLanes) {
-    const Floats next = load(scores + i);
-    highest = next > highest ? next : highest;
-  }
-  float top = highest[0];
-  for (Index lane = 1; lane < kLanes; ++lane) top = std::max(top, highest[lane]);
+  Index head;
+  Index place;  // among the heads of all rows
+  Index position;
+  Index from;
+  Index to;
+};
 
-  Floats sums{};
-  for (Index i = 0; i < padded; i += kLanes) {
-    const Floats weights = exponential(load(scores + i) - top);
-    store(scores + i, weights);
-    sums += weights;
+// Turns a query's scores of the keys [begin, end) into unnormalised weights, and gives their sum.
+struct Softmax {
+  static TRTMC_INLINE void add_biases(const AttentionJob& job, const Query& query, float* scores) {
+    const Index from = query.from;
+    const Index to = query.to;
+    if (job.relative_bias != nullptr) {
+      const float* centre = job.relative_bias + query.head * (2 * job.span + 1) + job.span;
+      const Index near = std::clamp(query.position - job.span, from, to);
+      const Index far = std::clamp(query.position + job.span, from, to);
+      const float before = centre[-job.span];
+      const float after = centre[job.span];
+      for (Index key = from; key < near; ++key) scores[key] += before;
+      for (Index key = near; key < far; ++key) scores[key] += centre[key - query.position];
+      for (Index key = far; key < to; ++key) scores[key] += after;
+    }
+    if (job.key_bias != nullptr) {
+      // Finite, so that a query whose keys are all hidden still has weights.
+      for (Index key = from; key < to; ++key) scores[key] += std::max(job.key_bias[key], -1e30F);
+    }
   }
-  return sum(sums);
-}
 
-// `scores` has room for kRows rows of `padded` keys.
-template <int kRows>
-TRTMC_INLINE void attend_rows(const AttentionJob& job, Index kv_head, Index first, float* scores) {
-  const Index group = job.heads / job.shape.kv_heads;
+  template <int kLanes>
+  static TRTMC_INLINE void run(const AttentionJob* job, const Query* query, Index begin, Index end,
+                               float* scores, float* total) {
+    constexpr float kUnseen = -std::numeric_limits<float>::infinity();
+    add_biases(*job, *query, scores);
+    std::fill(scores + begin, scores + query->from, kUnseen);
+    std::fill(scores + query->to, scores + end, kUnseen);
+    Floats<kLanes> highest = load<kLanes>(scores + begin);
+    for (Index i = begin + kLanes; i < end; i += kLanes) {
+      const Floats<kLanes> next = load<kLanes>(scores + i);
+      highest = next > highest ? next : highest;
+    }
+    float top = highest[0];
+    for (int lane = 1; lane < kLanes; ++lane) top = std::max(top, highest[lane]);
+
+    Floats<kLanes> sums{};
+    for (Index i = begin; i < end; i += kLanes) {
+      const Floats<kLanes> weights = exponential<kLanes>(load<kLanes>(scores + i) - top);
+      store(scores + i, weights);
+      sums += weights;
+    }
+    *total = sum<kLanes>(sums);
+  }
+};
+
+void attend_block(const AttentionJob& job, Index kv_head, Index first, Index rows) {
   const Index key_width = job.shape.key_width;
   const Index value_width = job.shape.value_width;
-  const float* q[kRows];
-  float* out[kRows];
-  Index froms[kRows];
-  Index lengths[kRows];
-  for (int r = 0; r < kRows; ++r) {
-    const Index row = (first + r) / group;
-    const Index head = row * job.heads + kv_head * group + (first + r) % group;
-    q[r] = job.q + head * key_width;
-    out[r] = job.out + head * value_width;
-    froms[r] = std::max<Index>(job.start + row - job.window, 0);
-    lengths[r] = std::min(job.start + row + 1 + (job.causal ? 0 : job.window), job.length);
-  }
-  const Index length = lengths[kRows - 1];
-  const Index padded = (length + kTile - 1) / kTile * kTile;
+  const Index begin = Query(job, kv_head, first).from / kMostLanes * kMostLanes;
+  const Index length = Query(job, kv_head, first + rows - 1).to;
+  const Index end = round_up(length);
+  // An odd number of cache lines, so that the rows do not compete for a few sets of the cache.
+  const Index stride = end | kMostLanes;
+  thread_local std::vector<float> memory;
+  float* scores =
+      aligned_room(memory, rows * (stride + value_width + key_width));  // [rows, stride]
+  float* mixed = scores + rows * stride;                                // [rows, value_width]
+  float* q = mixed + rows * value_width;                                // [rows, key_width]
+  const auto page_end = [](Index token) { return (token / kPageTokens + 1) * kPageTokens; };
 
-  const Index begin = froms[0] / kTile * kTile;
-
-  for (Index token = begin; token < padded; token += kTile) {
-    Floats low[kRows] = {};
-    Floats high[kRows] = {};
-    const float* keys = key_at(job, kv_head, token);
-    for (Index d = 0; d < key_width; ++d, keys += kPageTokens) {
-      for (int r = 0; r < kRows; ++r) {
-        low[r] += q[r][d] * load(keys);
-        high[r] += q[r][d] * load(keys + kLanes);
-      }
-    }
-    for (int r = 0; r < kRows; ++r) {
-      store(scores + r * padded + token, low[r] * job.scale);
-      store(scores + r * padded + token + kLanes, high[r] * job.scale);
-    }
+  for (Index r = 0; r < rows; ++r) {
+    const float* given = job.q + Query(job, kv_head, first + r).place * key_width;
+    for (Index d = 0; d < key_width; ++d) q[r * key_width + d] = given[d] * job.scale;
   }
-
-  float sums[kRows];
-  for (int r = 0; r < kRows; ++r) {
-    add_biases(job, kv_head * group + (first + r) % group, job.start + (first + r) / group,
-               froms[r], lengths[r], scores + r * padded);
-    sums[r] =
-        softmax(scores + r * padded + begin, froms[r] - begin, lengths[r] - begin, padded - begin);
-    std::fill_n(out[r], value_width, 0.0F);
+  for (Index token = begin; token < end; token = page_end(token)) {
+    multiply({.rows = rows,
+              .depth = key_width,
+              .columns = std::min(page_end(token), end) - token,
+              .a = q,
+              .a_stride = key_width,
+              .b = key_at(job, kv_head, token),
+              .b_stride = kPageTokens,
+              .out = scores + token,
+              .out_stride = stride});
   }
-
-  // Page by page, so that a page's values stay in the first-level cache across their columns.
-  for (Index token = begin; token < length; token += kPageTokens - token % kPageTokens) {
-    const float* values = value_at(job, kv_head, token);
-    const float* weights = scores + token;
-    const Index tokens = std::min<Index>(kPageTokens - token % kPageTokens, length - token);
-    Index d = 0;
-    for (; d + kTile <= value_width; d += kTile) {
-      Floats low[kRows] = {};
-      Floats high[kRows] = {};
-      for (Index t = 0; t < tokens; ++t) {
-        for (int r = 0; r < kRows; ++r) {
-          low[r] += weights[r * padded + t] * load(values + t * value_width + d);
-          high[r] += weights[r * padded + t] * load(values + t * value_width + d + kLanes);
-        }
-      }
-      for (int r = 0; r < kRows; ++r) {
-        store(out[r] + d, load(out[r] + d) + low[r]);
-        store(out[r] + d + kLanes, load(out[r] + d + kLanes) + high[r]);
-      }
-    }
-    for (; d < value_width; ++d) {
-      for (int r = 0; r < kRows; ++r) {
-        for (Index t = 0; t < tokens; ++t) {
-          out[r][d] += weights[r * padded + t] * values[t * value_width + d];
-        }
-      }
-    }
+  float totals[kQueryBlock];
+  for (Index r = 0; r < rows; ++r) {
+    const Query query(job, kv_head, first + r);
+    dispatch<Softmax>(&job, &query, begin, end, scores + r * stride, &totals[r]);
   }
-  for (int r = 0; r < kRows; ++r) {
-    for (Index d = 0; d < value_width; ++d) out[r][d] /= sums[r];
+  for (Index token = begin; token < length; token = page_end(token)) {
+    multiply({.rows = rows,
+              .depth = std::min(page_end(token), length) - token,
+              .columns = value_width,
+              .a = scores + token,
+              .a_stride = stride,
+              .b = value_at(job, kv_head, token),
+              .b_stride = value_width,
+              .out = mixed,
+              .out_stride = value_width,
+              .add = token > begin});
   }
-}
-
-TRTMC_FOR_EACH_CPU
-void attend_range(const AttentionJob& job, Index kv_head, Index first, Index last, float* scores) {
-  for (; last - first >= 4; first += 4) attend_rows<4>(job, kv_head, first, scores);
-  if (last - first == 3) attend_rows<3>(job, kv_head, first, scores);
-  if (last - first == 2) attend_rows<2>(job, kv_head, first, scores);
-  if (last - first == 1) attend_rows<1>(job, kv_head, first, scores);
+  for (Index r = 0; r < rows; ++r) {
+    float* out = job.out + Query(job, kv_head, first + r).place * value_width;
+    const float share = 1 / totals[r];
+    for (Index d = 0; d < value_width; ++d) out[d] = mixed[r * value_width + d] * share;
+  }
 }
 
 }  // namespace
@@ -188,9 +184,9 @@ void append(const AttentionJob& job, Index kv_head) {
 }
 
 void attend(const AttentionJob& job, Index kv_head, Index first, Index last) {
-  thread_local std::vector<float> scores;
-  scores.resize(std::max<std::size_t>(scores.size(), 4 * (job.length + kTile)));
-  attend_range(job, kv_head, first, last, scores.data());
+  for (; first < last; first += kQueryBlock) {
+    attend_block(job, kv_head, first, std::min(kQueryBlock, last - first));
+  }
 }
 
 }  // namespace trtmc

@@ -34,6 +34,9 @@ struct AttentionJob {
   std::int64_t queries() const { return count * (heads / shape.kv_heads); }
 };
 
+/// The most queries that share one pass over the keys and values.
+inline constexpr std::int64_t kQueryBlock = 48;
+
 /// Writes the new keys and values of one head into the pages.
 void append(const AttentionJob& job, std::int64_t kv_head);
 

@@ -7,6 +7,8 @@
 
 #include "cpu/attention.h"
 #include "cpu/operator.h"
+#include "cpu/product.h"
+#include "cpu/simd.h"
 
 namespace trtmc {
 namespace {
@@ -85,7 +87,8 @@ class Attention {
     }
     // Enough tasks to balance the threads, and no more. Late rows cost most, so they go first.
     const Index share = rows * node_.heads / (2 * state_->threads);
-    const Index size = share >= 4 ? std::min<Index>(share / 4 * 4, 32) : std::max<Index>(share, 1);
+    const Index size = std::clamp<Index>(
+        share < kProductRows ? share : share / kProductRows * kProductRows, 1, kQueryBlock);
     tasks_.clear();
     for (const AttentionJob& job : jobs_) {
       for (Index head = 0; head < node_.shape.kv_heads; ++head) {
@@ -196,8 +199,7 @@ class Attention {
 
   std::span<const PageMemory::Address> scratch_pages(Index count) {
     const Index elements = node_.shape.token_elements() * kPageTokens;
-    std::vector<float>& scratch = state_->scratch;
-    scratch.resize(std::max<std::size_t>(scratch.size(), count * elements));
+    float* scratch = simd::aligned_room(state_->scratch, count * elements);
     scratch_pages_.resize(count);
     for (Index i = 0; i < count; ++i) {
       scratch_pages_[i] = reinterpret_cast<PageMemory::Address>(&scratch[i * elements]);

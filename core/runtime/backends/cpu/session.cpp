@@ -5,6 +5,7 @@
 #include <array>
 #include <tuple>
 
+#include "cpu/simd.h"
 #include "trtmc/error.h"
 
 namespace trtmc {
@@ -42,6 +43,7 @@ Session::Session(const Bundle& bundle, const std::string& graph, int threads)
     writers_.push_back("context" + std::to_string(i));
   }
   operators_.push_back(linear_operator(state_));
+  simd::lanes();  // it may throw, which a kernel's threads must not
   environment();
   memory_ = ort::make<ort::OwnedMemoryInfo>(ort::CreateCpuMemoryInfo, 0, 0);
   domain_ = ort::make<ort::OwnedOpDomain>(ort::CreateCustomOpDomain, "trtmc");
@@ -60,6 +62,9 @@ void Session::open() {
   const auto options = ort::make<ort::OwnedSessionOptions>(ort::CreateSessionOptions);
   ort::AddCustomOpDomain(options.get(), domain_.get());
   ort::SetIntraOpNumThreads(options.get(), state_.threads);
+  // Each session has its own threads. They wait busily for long enough to bridge a decoder's steps,
+  // and then leave the cores to the session that runs next.
+  ort::AddSessionConfigEntry(options.get(), "session.intra_op.spin_duration_us", "1000");
   ort::DisableMemPattern(options.get());  // it keeps a pattern for every shape it has seen
   // The model names a file, "weights", which is a section: so the bundle's own name never matters.
   const std::string_view weights = bundle_.text(description_.weights);

@@ -2,35 +2,83 @@
 
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
-// Vectors of eight floats in the compiler's portable notation. On x86-64 a function marked
-// TRTMC_FOR_EACH_CPU, with the helpers inlined into it, also gets an AVX2 version, chosen at load.
+// Vectors in the compiler's portable notation. A kernel is a class with an inlined `run<kLanes>`,
+// which `dispatch` compiles for each instruction set: on x86-64 AVX-512, AVX2 and the baseline.
 
 #define TRTMC_INLINE __attribute__((always_inline)) inline
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define TRTMC_FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define TRTMC_FOR_EACH_CPU
-#endif
 
 namespace trtmc::simd {
 
-using Floats = float __attribute__((vector_size(32)));
-using Integers = std::int32_t __attribute__((vector_size(32)));
-inline constexpr std::int64_t kLanes = 8;
+template <class T, int kLanes>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops a dependent size from an alias
+  typedef T Type __attribute__((vector_size(kLanes * sizeof(T))));
+};
+template <int kLanes>
+using Floats = typename VectorOf<float, kLanes>::Type;
+template <int kLanes>
+using Integers = typename VectorOf<std::int32_t, kLanes>::Type;
 
-TRTMC_INLINE Floats load(const float* from) {
-  Floats values;
+inline constexpr std::int64_t kMostLanes = 16;
+
+template <int kLanes>
+TRTMC_INLINE Floats<kLanes> load(const float* from) {
+  Floats<kLanes> values;
   std::memcpy(&values, from, sizeof values);
   return values;
 }
 
-TRTMC_INLINE void store(float* to, const Floats& values) {
+template <class Vector>
+TRTMC_INLINE void store(float* to, const Vector& values) {
   std::memcpy(to, &values, sizeof values);
 }
 
-TRTMC_INLINE float sum(const Floats& v) {
-  return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+/// Four sums, which together have every lane.
+template <int kLanes>
+TRTMC_INLINE Floats<4> fold(const Floats<kLanes>& v) {
+  if constexpr (kLanes == 4) {
+    return v;
+  } else if constexpr (kLanes == 8) {
+    return Floats<4>{v[0], v[1], v[2], v[3]} + Floats<4>{v[4], v[5], v[6], v[7]};
+  } else {
+    return fold<8>(Floats<8>{v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]} +
+                   Floats<8>{v[8], v[9], v[10], v[11], v[12], v[13], v[14], v[15]});
+  }
+}
+
+template <int kLanes>
+TRTMC_INLINE float sum(const Floats<kLanes>& values) {
+  const Floats<4> v = fold<kLanes>(values);
+  return (v[0] + v[2]) + (v[1] + v[3]);
+}
+
+/// Grows `memory` to hold that many floats from the start of a cache line, and gives the first.
+float* aligned_room(std::vector<float>& memory, std::int64_t count);
+
+/// Of the widest vectors that this processor has and TRTMC_CPU_VECTOR_BITS allows.
+int lanes();
+
+#ifdef __x86_64__
+template <class Kernel, class... Arguments>
+__attribute__((target("avx512f,avx512vl,avx512dq,fma"))) void with_avx512(Arguments... arguments) {
+  Kernel::template run<16>(arguments...);
+}
+
+template <class Kernel, class... Arguments>
+__attribute__((target("avx2,fma"))) void with_avx2(Arguments... arguments) {
+  Kernel::template run<8>(arguments...);
+}
+#endif
+
+template <class Kernel, class... Arguments>
+void dispatch(Arguments... arguments) {
+#ifdef __x86_64__
+  if (lanes() == 16) return with_avx512<Kernel>(arguments...);
+  if (lanes() == 8) return with_avx2<Kernel>(arguments...);
+#endif
+  Kernel::template run<4>(arguments...);
 }
 
 }  // namespace trtmc::simd
