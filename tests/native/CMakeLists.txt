@@ -8,3 +8,4 @@ foreach(source IN LISTS drivers)
 endforeach()
 target_link_libraries(scheduler_driver PRIVATE trtmc_generation)
 target_link_libraries(image_driver PRIVATE trtmc_media)
+set_property(TARGET audio_driver PROPERTY LINK_LIBRARIES trtmc trtmc_media) # it reads no text
