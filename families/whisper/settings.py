@@ -56,6 +56,7 @@ class PromptConfig:
     task: Literal["transcribe", "translate"] | None = None
     forced_decoder_ids: list[tuple[int, int | None]] | None = None
     max_initial_timestamp_index: Size | Literal[0] | None = None
+    suppress_tokens: tuple[int, ...] = ()
     begin_suppress_tokens: tuple[int, ...] = ()
     condition_on_prev_tokens: Literal[False] = False
     no_speech_threshold: None = None
@@ -123,6 +124,10 @@ def prompt_section(checkpoint: Checkpoint, config: WhisperConfig) -> dict[str, A
     tasks = (prompt.task_to_id or {}) if multilingual else {}
     if multilingual and not (languages and tasks.keys() == {"transcribe", "translate"}):
         raise Error(f"{path} is multilingual; expected lang_to_id, and both tasks in task_to_id")
+    if {*languages.values()} & {*prompt.suppress_tokens, *prompt.begin_suppress_tokens}:
+        raise Error(
+            f"{path} has a language in suppress_tokens, which hides it from detection; remove it"
+        )
     codes = languages.keys() or {"en"}
     names = {name: code for name, code in TO_LANGUAGE_CODE.items() if code in codes}
     names |= {code: code for code in sorted(codes)}
