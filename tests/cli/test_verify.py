@@ -12,8 +12,7 @@ import trtmc
 from support.checkpoints import byte_tokenizer, randomise
 from support.cli import Program, installed, message
 from trtmc_cli.verify import command
-from trtmc_cli.verify.checks import TOLERANCES, close_values, distance
-from trtmc_cli.verify.generation import outcome
+from trtmc_cli.verify.checks import TOLERANCES, close_values, distance, outcome, ranking_outcome
 
 
 @pytest.fixture
@@ -88,6 +87,58 @@ def test_an_encoder_with_other_weights_fails(verify, encoder, tmp_path):
     assert {"embeddings cosine", "hidden states cosine"} < set(failed)
 
 
+# What other weights must change, beyond the checks of a plain encoder.
+CHECKS = {
+    "text-classification": {"class logits error", "labels"},
+    "reranking": {"relevance error", "class logits error"},
+    "token-classification": {"entities", "tags"},
+    "question-answering": {"spans"},
+    "fill-mask": {"mask logits error", "mask tokens"},
+    "seq2seq": {"logits error", "greedy tokens", "beam tokens"},
+    "images": {"class logits error", "labels", "image vectors error", "image states error"},
+    "timm": {"class logits error", "labels", "image vectors error", "image states error"},
+    "transcription": {"greedy tokens"},
+    "forecasting": {"quantiles error"},
+    "image-chat": {"logits error", "greedy tokens"},
+}
+
+
+@pytest.mark.parametrize("kind", CHECKS)
+def test_each_task_matches_its_own_weights_and_no_others(verify, tmp_path, kind):
+    from support import task_models
+
+    folder = task_models.save(kind, tmp_path / "model")
+    bundle = trtmc.build(folder, tmp_path / "x.bundle")
+    verify(bundle, "--reference", folder)
+    task_models.disturb(folder)
+    assert CHECKS[kind] <= set(verify(bundle, "--reference", folder, passes=False)[1])
+
+
+@pytest.mark.parametrize("kind", ["fill-mask", "question-answering", "reranking"])
+def test_any_prompt_suits_an_encoder_with_a_head(verify, tmp_path, kind):
+    from support import task_models
+
+    (tmp_path / "texts").write_text("Who?\tIt is I.\r\n\r\nplain\r\n", encoding="utf-16")
+    folder = task_models.save(kind, tmp_path / "model")
+    report, _ = verify(folder, "--prompt=Hello there", "--input", tmp_path / "texts")
+    assert "texts that differ, of 3" in [check["detail"] for check in report["checks"]]
+
+
+def test_the_users_own_media_replace_the_built_in(verify, tmp_path):
+    from PIL import Image
+
+    from support import task_models
+
+    folder = task_models.save("images", tmp_path / "model")
+    Image.fromarray(np.arange(60000, dtype=np.uint16).reshape(200, 300)).save(tmp_path / "a.png")
+    report, _ = verify(folder, "--input", tmp_path / "a.png")
+    assert report["checks"][2]["detail"] == "answers that differ, of 1"
+    with pytest.raises(trtmc.UsageError, match="takes no --prompt"):
+        verify(folder, "--prompt=Hi")
+    with pytest.raises(trtmc.Error, match=r"missing\.png"):
+        verify(folder, "--input", tmp_path / "missing.png")
+
+
 @pytest.mark.hub
 def test_the_reference_is_the_commit_in_the_header(verify, tmp_path):
     model = "sentence-transformers/all-MiniLM-L6-v2"
@@ -101,6 +152,15 @@ def test_the_reference_is_the_commit_in_the_header(verify, tmp_path):
 def test_half_precision_is_within_its_limits(verify, chat, precision):
     report, _ = verify(chat.folder, "--backend=cuda", f"--precision={precision}", "--prompt=Hi")
     assert report["precision"] == precision
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["fill-mask", "token-classification", "images", "transcription"])
+def test_the_other_tasks_are_within_their_limits_at_bf16(verify, tmp_path, kind):
+    from support import task_models
+
+    report, _ = verify(task_models.save(kind, tmp_path / "m"), "--backend=cuda", "--precision=bf16")
+    assert report["precision"] == "bf16"
 
 
 def test_what_has_no_reference_is_refused(chat, tmp_path):
@@ -124,6 +184,14 @@ def test_answers_may_part_only_at_a_near_tie():
     assert outcome([0, 2], [0, 1], scores, 0.01) == "different"
     assert outcome([1, 2], [0, 1], scores, 0.1) == "different"
     assert outcome([0], [0, 1], scores, 0.1) == "different"
+
+
+def test_candidates_may_swap_only_at_a_near_tie():
+    theirs = [("a", 0.5), ("b", 0.49), ("c", 0.01)]
+    assert ranking_outcome([("a", 0.505), ("b", 0.485)], theirs, 0.02) == "same"
+    assert ranking_outcome([("b", 0.5)], theirs, 0.02) == "near-tie"
+    for wrong in ([("a", 0.6)], [("c", 0.5)], [("c", 0.01)], [("z", 0.5)], [("a", np.nan)], []):
+        assert ranking_outcome(wrong, theirs, 0.02) == "different"
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

@@ -3,25 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-import trtmc
-from trtmc_cli.verify.reference import Reference
-
-_PROMPTS = (
-    "Why is the sky blue?",
-    "Žižkov, 東京 and 🙂 cost €12.50.",
-    "def add(a, b):\n    return",
-    # Longer than a page of the cache and a tile of attention.
-    "The keeper climbed the stairs at dusk, trimmed the wick and wrote down the wind, the tide and "
-    "the names of three passing ships. By midnight the fog had hidden the rocks, so she rang the "
-    "bell every two minutes until a fishing boat answered from somewhere to the north. In the "
-    "morning its crew brought her bread, coffee and a letter from her brother, which said",
-)
+Ranking = Sequence[tuple[Hashable, float]]
+"""Candidates and their scores, best first."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +18,14 @@ class Tolerance:
     relative_error: float
     """The largest difference, as a share of the reference's largest value."""
     cosine: float
+    near_tie: float
+    """How far below the best logit a chosen token's may be, in the logits' standard deviations."""
 
 
 TOLERANCES = {
-    "fp32": Tolerance(1e-4, 0.99999),
-    "fp16": Tolerance(0.02, 0.999),
-    "bf16": Tolerance(0.1, 0.99),
+    "fp32": Tolerance(1e-4, 0.99999, 1e-3),
+    "fp16": Tolerance(0.02, 0.999, 0.05),
+    "bf16": Tolerance(0.1, 0.99, 0.25),
 }
 
 
@@ -45,28 +36,6 @@ class Check:
     value: float
     limit: float
     detail: str = ""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    model: trtmc.Model
-    reference: Reference
-    tolerance: Tolerance
-    prompts: Sequence[str] | None
-    """The user's own."""
-    max_sequence_length: int | None
-
-    def texts(self) -> Sequence[str]:
-        return self.prompts or _PROMPTS
-
-    def fitting(self, tokens: Sequence[list[int]]) -> list[tuple[str, list[int]]]:
-        """Each text with its tokens, less the built-in ones that are too long for the model."""
-        pairs = list(zip(self.texts(), tokens, strict=True))
-        limits = (self.max_sequence_length, self.reference.max_positions)
-        limit = min(filter(None, limits), default=math.inf)
-        if kept := [pair for pair in pairs if self.prompts or len(pair[1]) <= limit]:
-            return kept
-        raise trtmc.Error(f"no built-in prompt fits in {limit} tokens; give a shorter --prompt")
 
 
 def same_tokens(name: str, pairs: Sequence[tuple[list[int], list[int]]]) -> Check:
@@ -110,3 +79,39 @@ def close_values(name: str, distances: Sequence[Distance], tolerance: Tolerance)
     yield Check(f"{name} error", relative <= limit, relative, limit, detail)
     limit = tolerance.cosine
     yield Check(f"{name} cosine", cosine >= limit, cosine, limit, "the lowest of any row")
+
+
+def close_array(name: str, ours: ArrayLike, theirs: ArrayLike, limit: Tolerance) -> Iterable[Check]:
+    """As one row, since the direction of a few logits or scores says little."""
+    first, second = (np.asarray(it, np.float32).reshape(1, -1) for it in (ours, theirs))
+    return close_values(name, [distance(first, second)], limit)
+
+
+def outcome(
+    ours: Sequence[int], theirs: Sequence[int], scores: NDArray[np.float32], noise: float
+) -> str:
+    """Answers may part where the reference's `scores` for the two tokens are within `noise`."""
+    for row, our_token, their_token in zip(scores, ours, theirs, strict=False):
+        if our_token != their_token:
+            is_tie = our_token < len(row) and row[their_token] - row[our_token] <= noise
+            return "near-tie" if is_tie else "different"
+    return "same" if len(ours) == len(theirs) else "different"
+
+
+def ranking_outcome(ours: Ranking, theirs: Ranking, noise: float) -> str:
+    """Scores may be off by `noise`, so close candidates may swap. `theirs` may be the longer."""
+    scores = dict(reversed(theirs))
+    if not ours or len(ours) > len(theirs):
+        return "different" if ours or theirs else "same"
+    for (key, score), (_, expected) in zip(ours, theirs, strict=False):
+        if not (abs(score - expected) <= noise and abs(score - scores.get(key, math.inf)) <= noise):
+            return "different"
+    return "same" if all(a[0] == b[0] for a, b in zip(ours, theirs, strict=False)) else "near-tie"
+
+
+def same_answers(name: str, outcomes: Sequence[str]) -> Check:
+    wrong = outcomes.count("different")
+    detail = f"answers that differ, of {len(outcomes)}"
+    if ties := outcomes.count("near-tie"):
+        detail += f", besides {ties} at a near-tie"
+    return Check(name, wrong == 0, wrong, 0, detail)

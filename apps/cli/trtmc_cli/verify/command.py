@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,24 +11,21 @@ from typing import Any
 import trtmc
 from trtmc_cli.flags import Parser, build_options, flag_of, given_bundle
 from trtmc_cli.output import quiet_libraries, show, show_json, table
-from trtmc_cli.verify import encoders, generation
-from trtmc_cli.verify.checks import TOLERANCES, Check, Comparison
+from trtmc_cli.verify.checks import TOLERANCES, Check
 from trtmc_cli.verify.reference import Reference, require
+from trtmc_cli.verify.tasks import check_known, check_prompts, trial_of
+from trtmc_cli.verify.trial import Comparison
 
 _DESCRIPTION = """\
-Compare a bundle with transformers and sentence-transformers at fp32.
+Compare a bundle with its reference library at fp32, on each of its tasks.
 It exits with 1 on a mismatch, and needs `pip install 'trtmc[verify]'`.
 The build flags apply to a Hub id or a checkpoint folder.
 
   trtmc verify chat.bundle
   trtmc verify mine.bundle --reference ./my-model --prompt "Once upon a time"
+  trtmc verify openai/whisper-tiny --input talk.wav
 """
 
-_COMPARISONS = {
-    "text-generation": generation.compare,
-    "embedding": encoders.compare_embeddings,
-    "encoding": encoders.compare_hidden_states,
-}
 _RANDOM = "random weights, which have no reference; build it without --random-weights"
 
 
@@ -39,22 +37,28 @@ def execute(command: str, words: Sequence[str]) -> None:
     options = header["options"]
     if options["random_weights"] is not None:
         raise trtmc.Error(f"{arguments.model} has {_RANDOM}")
-    if unknown := [task for task in header["tasks"] if task not in _COMPARISONS]:
-        raise trtmc.Error(
-            f"verify cannot compare the task {unknown[0]}, only {', '.join(_COMPARISONS)}; "
-            "run the family's own tests"
-        )
-    reference = _find_reference(arguments, header, is_given)
+    for task in header["tasks"]:
+        check_known(task)
+    check_prompts(header["tasks"][0], arguments.prompt)
+    origin = None if is_given else arguments.model
+    reference = Reference.of_bundle(header, arguments.reference, origin)
     require("torch")
     loading = {"threads": arguments.threads, "device": arguments.device}
-    comparison = Comparison(
-        model=trtmc.load(bundle, cache_share=arguments.cache_share, **loading),
-        reference=reference,
-        tolerance=TOLERANCES[options["precision"]],
-        prompts=arguments.prompt,
-        max_sequence_length=options["max_sequence_length"],
-    )
-    checks = [check for task in header["tasks"] for check in _COMPARISONS[task](comparison)]
+    checks: list[Check] = []
+    model = trtmc.load(bundle, cache_share=arguments.cache_share, **loading)
+    with tempfile.TemporaryDirectory() as folder, reference.explained("run"):
+        comparison = Comparison(
+            model=model,
+            reference=reference,
+            tolerance=TOLERANCES[options["precision"]],
+            folder=Path(folder),
+            prompts=arguments.prompt or (),
+            files=arguments.input or (),
+            max_sequence_length=options["max_sequence_length"],
+        )
+        for task in header["tasks"]:
+            trial = trial_of(task, comparison)
+            checks += trial.checks(trial.ours())
     _report(arguments, header, reference, checks)
 
 
@@ -64,6 +68,8 @@ def _parse(command: str, words: Sequence[str]) -> argparse.Namespace:
     add("model", metavar="MODEL", help="a bundle, a Hub id or a checkpoint folder")
     add("--reference", metavar="MODEL", help="a Hub id or folder (default: the bundle's source)")
     add("--prompt", metavar="TEXT", action="append", help="replaces the built-in ones; repeatable")
+    about = "an image, a recording, or a file of texts or series; repeatable"
+    add("--input", metavar="FILE", type=Path, action="append", help=about)
     add("--threads", metavar="N", type=int, default=0, help="CPU threads (default: every core)")
     add("--device", metavar="N", type=int, default=0, help="which GPU (default: 0)")
     add("--cache-share", metavar="X", type=float, default=0.8, help="as for `trtmc run`")
@@ -94,22 +100,6 @@ def _find_bundle(arguments: argparse.Namespace) -> tuple[Path, bool]:
     return cached_bundle(arguments.model, **options), False
 
 
-def _find_reference(
-    arguments: argparse.Namespace, header: dict[str, Any], is_bundle: bool
-) -> Reference:
-    name, commit = header["source"]["model"], header["source"]["revision"]
-    if arguments.reference is not None:
-        return Reference.named(arguments.reference)
-    if commit is not None:
-        return Reference(name, commit)
-    if is_bundle:
-        raise trtmc.UsageError(
-            f"{arguments.model} was built from a folder called {name}, and does not record "
-            "where that is; add --reference FOLDER"
-        )
-    return Reference.named(arguments.model)
-
-
 def _report(
     arguments: argparse.Namespace,
     header: dict[str, Any],
@@ -125,7 +115,7 @@ def _report(
                 "passed": not failed,
                 "backend": header["backend"],
                 "precision": precision,
-                "reference": asdict(reference),
+                "reference": {"model": reference.model, "revision": reference.revision},
                 "checks": [asdict(check) | fix for check, fix in zip(checks, finite, strict=True)],
             }
         )

@@ -2,42 +2,64 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import trtmc
-from trtmc_cli.verify.checks import Check, Comparison, close_values, distance, same_tokens
+from trtmc_cli.verify.checks import Check, close_values, distance, same_tokens
+from trtmc_cli.verify.reference import array
+from trtmc_cli.verify.samples import PROMPTS
+from trtmc_cli.verify.trial import LIBRARY_BATCH, Trial
 
 
-def compare_embeddings(comparison: Comparison) -> Iterator[Check]:
-    reference, texts = comparison.reference, list(comparison.texts())
-    network = reference.sentence_model
-    if comparison.max_sequence_length is not None:
-        network.max_seq_length = min(network.max_seq_length, comparison.max_sequence_length)
-    with reference.explained("run"):
-        expected = network.encode(texts, show_progress_bar=False)
-    # The reference cuts long text too, so the cut is part of what is compared.
-    with warnings.catch_warnings(action="ignore", category=trtmc.TruncationWarning):
-        found = distance(comparison.model.embed(texts), expected)
-    yield from close_values("embeddings", [found], comparison.tolerance)
+class Embedding(Trial):
+    library = "sentence-transformers"
+
+    def _inputs(self) -> list[str]:
+        return self.comparison.sized(self.comparison.own_texts() or self._built_in(PROMPTS))
+
+    def ours(self) -> Any:
+        # The reference cuts long text too, so the cut is part of what is compared.
+        with warnings.catch_warnings(action="ignore", category=trtmc.TruncationWarning):
+            return self.model.embed(self.inputs)
+
+    def theirs(self) -> Any:
+        network = self.reference.sentence_model
+        if (limit := self.comparison.max_sequence_length) is not None:
+            network.max_seq_length = min(network.max_seq_length, limit)
+        return network.encode(self.inputs, batch_size=LIBRARY_BATCH, show_progress_bar=False)
+
+    def checks(self, answers: Any) -> Iterator[Check]:
+        yield from close_values("embeddings", [distance(answers, self.theirs())], self.tolerance)
 
 
-def compare_hidden_states(comparison: Comparison) -> Iterator[Check]:
-    model, reference = comparison.model, comparison.reference
-    # sentence-transformers may add lower-casing, and then the bundle's tokenizer has it too.
-    is_sentence_model = "embedding" in model.tasks
-    tokenizer = (reference.sentence_model if is_sentence_model else reference).tokenizer
-    tokens = [tokenizer(text)["input_ids"] for text in comparison.texts()]
-    texts, expected_ids = zip(*comparison.fitting(tokens), strict=True)
-    results = model.encode(list(texts))
-    pairs = [(result.token_ids, ids) for result, ids in zip(results, expected_ids, strict=True)]
-    check = same_tokens("tokens", pairs)
-    yield check
-    if not check.passed:
-        return
+class Encoding(Trial):
+    def _inputs(self) -> list[str]:
+        return self.comparison.texts(self._built_in(PROMPTS), self._token_count)
 
-    network = reference.network("AutoModel")
-    distances = []
-    for text, result in zip(texts, results, strict=True):
-        with reference.explained("run"):
-            expected = network(**tokenizer(text, return_tensors="pt")).last_hidden_state[0]
-        distances.append(distance(result.hidden_states, expected.numpy()))
-    yield from close_values("hidden states", distances, comparison.tolerance)
+    def ours(self) -> Any:
+        return self.model.encode(self.inputs)
+
+    def theirs(self) -> Any:
+        batch = self._tokenizer(self.inputs, padding=True, return_tensors="pt")
+        output = self.reference.network("AutoModel")(**self.reference.tensors(batch))
+        return array(output.last_hidden_state)
+
+    def checks(self, answers: Any) -> Iterator[Check]:
+        expected = self._tokenizer(self.inputs)["input_ids"]
+        pairs = [(answer.token_ids, ids) for answer, ids in zip(answers, expected, strict=True)]
+        check = same_tokens("tokens", pairs)
+        yield check
+        if not check.passed:
+            return
+        network, distances = self.reference.network("AutoModel"), []
+        for text, answer in zip(self.inputs, answers, strict=True):
+            batch = self.reference.tensors(self._tokenizer(text, return_tensors="pt"))
+            states = array(network(**batch).last_hidden_state[0])
+            distances.append(distance(answer.hidden_states, states))
+        yield from close_values("hidden states", distances, self.tolerance)
+
+    @property
+    def _tokenizer(self) -> Any:
+        # sentence-transformers may add lower-casing, and then the bundle's tokenizer has it too.
+        is_sentence_model = "embedding" in self.model.tasks
+        return (self.reference.sentence_model if is_sentence_model else self.reference).tokenizer

@@ -1,90 +1,200 @@
-"""Text generation against transformers: the prompt's tokens, the logits and the greedy tokens."""
+"""Text generation against transformers: the prompt's tokens, the logits and the chosen tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trtmc_cli.verify.checks import Check, Comparison, close_values, distance, same_tokens
+import trtmc
+from trtmc_cli.verify.checks import (
+    Check,
+    Distance,
+    close_values,
+    distance,
+    outcome,
+    same_answers,
+    same_tokens,
+)
+from trtmc_cli.verify.reference import array, require
+from trtmc_cli.verify.samples import PROMPTS, SENTENCES, write_image
+from trtmc_cli.verify.trial import Comparison, Trial
+from trtmc_cli.verify.vision import open_image
 
 _NEW_TOKENS = 24
 
 
-def compare(comparison: Comparison) -> Iterator[Check]:
-    model, reference = comparison.model, comparison.reference
-    tokenizer = reference.tokenizer
-    with reference.explained("run"):
-        tokens = [_prompt_tokens(tokenizer, text) for text in comparison.texts()]
-    texts, prompts = zip(*comparison.fitting(tokens), strict=True)
-    results = [model.generate(text, max_new_tokens=_NEW_TOKENS) for text in texts]
-    pairs = [(result.prompt_token_ids, ids) for result, ids in zip(results, prompts, strict=True)]
-    check = same_tokens("prompt tokens", pairs)
-    yield check
-    if not check.passed:
-        return
+def choose(comparison: Comparison) -> Trial:
+    if comparison.reference.sees_images:
+        return ImageChat(comparison)
+    return (Seq2Seq if comparison.reference.config.is_encoder_decoder else Generation)(comparison)
 
-    network = reference.network("AutoModelForCausalLM")
-    distances, outcomes = [], []
-    for result in results:
-        prompt, ours = result.prompt_token_ids, result.token_ids
-        count = len(ours) if result.finish_reason == "length" else _NEW_TOKENS
-        sequence = prompt + ours[:-1]
-        with reference.explained("run"):
-            theirs, scores = _greedy(network, tokenizer, prompt, count)
-            expected = _logits(network, sequence)
-        found = distance(model.logits(sequence), expected, centre=True)
-        distances.append(found)
+
+class Generation(Trial):
+    unit = "prompts"
+    _CLASS = "AutoModelForCausalLM"
+
+    def _inputs(self) -> list[Any]:
+        return self.comparison.texts(self._built_in(PROMPTS), lambda it: len(self._tokens(it)))
+
+    def ours(self, beams: int | None = None) -> Any:
+        beams = beams or self.comparison.num_beams
+        return self.model.generate_batch(self.inputs, max_new_tokens=self._count, num_beams=beams)
+
+    def theirs(self) -> Any:
+        tokenizer = self.reference.tokenizer
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        side = "right" if self.reference.config.is_encoder_decoder else "left"
+        rows = {"input_ids": [self._tokens(text) for text in self.inputs]}
+        batch = tokenizer.pad(rows, padding_side=side, return_tensors="pt")
+        tokens = self._generate(self.reference.tensors(batch), self._count, self._beams)
+        return tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+    def checks(self, answers: Any) -> Iterator[Check]:
+        batches = [self._batch(prompt) for prompt in self.inputs]
+        expected = [batch["input_ids"][0].tolist() for batch in batches]
+        pairs = [(it.prompt_token_ids, ids) for it, ids in zip(answers, expected, strict=True)]
+        check = same_tokens("prompt tokens", pairs)
+        yield check
+        if not check.passed:
+            return
+
+        greedy = answers if self._beams == 1 else self.ours(beams=1)
+        rows = [self._greedy(*row) for row in zip(self.inputs, batches, greedy, strict=True)]
+        yield from close_values("logits", [found for found, _ in rows], self.tolerance)
+        yield same_answers("greedy tokens", [verdict for _, verdict in rows])
+        if self._beams > 1:
+            noise = max(self._noise(found) for found, _ in rows)
+            searched = zip(batches, answers, strict=True)
+            yield same_answers("beam tokens", [self._search(*row, noise) for row in searched])
+
+    def _greedy(self, prompt: Any, batch: Any, ours: Any) -> tuple[Distance, str]:
+        details = dict.fromkeys(("output_scores", "output_logits", "return_dict_in_generate"), True)
+        output = self._generate(batch, self._limit(ours), 1, **details)
+        theirs = output.sequences[0, -len(output.scores) :].tolist()
+        logits, scores = (
+            np.concatenate([*map(array, it)]) for it in (output.logits, output.scores)
+        )
+        found = distance(*self._logits(prompt, ours, theirs, logits), centre=True)
+        return found, outcome(ours.token_ids, theirs, scores, self._noise(found))
+
+    def _logits(
+        self, prompt: Any, ours: Any, theirs: list[int], logits: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Ours and the reference's. `logits` are those that `theirs` were chosen from."""
+        sequence = ours.prompt_token_ids + ours.token_ids[:-1]
+        expected = self._network(self._tensor(sequence)).logits[0]
+        return self.model.logits(sequence), array(expected)
+
+    def _search(self, batch: Any, ours: trtmc.GenerationResult, noise: float) -> str:
+        """Searches may part at a near-tie, and then their answers are about as likely."""
+        seq2seq = self.reference.config.is_encoder_decoder
+        sequence = self._generate(batch, self._limit(ours), self._beams)[0].tolist()
+        start = sequence[: 1 if seq2seq else len(ours.prompt_token_ids)]
+        if (theirs := sequence[len(start) :]) == ours.token_ids:
+            return "same"
+
+        def likelihood(tokens: list[int]) -> float:
+            fed = self._tensor(start + tokens[:-1])
+            text = {"input_ids": fed, "attention_mask": fed.new_ones(fed.shape)}
+            output = self._network(**batch | ({"decoder_input_ids": fed} if seq2seq else text))
+            rows = array(output.logits[0, -len(tokens) :].float().log_softmax(-1))
+            return float(rows[np.arange(len(tokens)), tokens].mean())
+
+        is_tie = abs(likelihood(theirs) - likelihood(ours.token_ids)) <= noise
+        return "near-tie" if is_tie else "different"
+
+    def _noise(self, found: Distance) -> float:
         # Rounding may move two scores towards each other, each by the error that was measured.
-        is_rounding = found.relative_error <= comparison.tolerance.relative_error
-        outcomes.append(outcome(ours, theirs, scores, 2 * found.error if is_rounding else 0))
-    yield from close_values("logits", distances, comparison.tolerance)
+        return 2 * found.error if found.relative_error <= self.tolerance.relative_error else 0
 
-    wrong = outcomes.count("different")
-    detail = f"answers that differ, of {len(outcomes)}"
-    if ties := outcomes.count("near-tie"):
-        detail += f", besides {ties} at a near-tie"
-    yield Check("greedy tokens", wrong == 0, wrong, 0, detail)
+    def _limit(self, ours: trtmc.GenerationResult) -> int:
+        return len(ours.token_ids) if ours.finish_reason == "length" else self._count
 
+    def _generate(self, batch: Any, count: int, beams: int, **options: object) -> Any:
+        return self._network.generate(
+            **batch,
+            tokenizer=self.reference.tokenizer,  # for the checkpoint's stop strings
+            max_new_tokens=count,
+            num_beams=beams,
+            do_sample=False,
+            **options,
+        )
 
-def outcome(
-    ours: Sequence[int], theirs: Sequence[int], scores: NDArray[np.float32], noise: float
-) -> str:
-    """Answers may part where the reference's `scores` for the two tokens are within `noise`."""
-    for row, our_token, their_token in zip(scores, ours, theirs, strict=False):
-        if our_token != their_token:
-            is_tie = our_token < len(row) and row[their_token] - row[our_token] <= noise
-            return "near-tie" if is_tie else "different"
-    return "same" if len(ours) == len(theirs) else "different"
+    def _tokens(self, text: str) -> list[int]:
+        tokenizer = self.reference.tokenizer
+        if not tokenizer.chat_template:
+            return list(tokenizer(text)["input_ids"])
+        chat = [{"role": "user", "content": text}]
+        return list(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])
 
+    def _batch(self, prompt: Any) -> Any:
+        ids = self._tensor(self._tokens(prompt))
+        return {"input_ids": ids, "attention_mask": ids.new_ones(ids.shape)}
 
-def _prompt_tokens(tokenizer: Any, text: str) -> list[int]:
-    if not tokenizer.chat_template:
-        return list(tokenizer(text)["input_ids"])
-    messages = [{"role": "user", "content": text}]
-    return list(tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
+    def _tensor(self, tokens: list[int]) -> Any:
+        return require("torch").tensor([tokens], device=self.reference.device)
 
+    @property
+    def _network(self) -> Any:
+        return self.reference.network(self._CLASS)
 
-def _greedy(
-    network: Any, tokenizer: Any, prompt: list[int], count: int
-) -> tuple[list[int], NDArray[np.float32]]:
-    """The new tokens, and the scores [tokens, vocabulary] that each was chosen from."""
-    import torch
+    @property
+    def _count(self) -> int:
+        return self.comparison.new_tokens or _NEW_TOKENS
 
-    ids = torch.tensor([prompt])
-    output = network.generate(
-        ids,
-        attention_mask=torch.ones_like(ids),
-        tokenizer=tokenizer,  # for the checkpoint's stop strings
-        max_new_tokens=count,
-        do_sample=False,
-        output_scores=True,
-        return_dict_in_generate=True,
-    )
-    return output.sequences[0, len(prompt) :].tolist(), torch.cat(output.scores).numpy()
+    @property
+    def _beams(self) -> int:
+        return self.comparison.num_beams or self._network.generation_config.num_beams or 1
 
 
-def _logits(network: Any, tokens: list[int]) -> NDArray[np.float32]:
-    import torch
+class _Conditioned(Generation):
+    """The prompt is more than the decoder's own tokens, so only the answer has logits."""
 
-    return np.asarray(network(torch.tensor([tokens])).logits[0])
+    def _logits(
+        self, prompt: Any, ours: Any, theirs: list[int], logits: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        return self.model.answer_logits(prompt, theirs), logits
+
+
+class Seq2Seq(_Conditioned):
+    _CLASS = "AutoModelForSeq2SeqLM"
+
+    def _built_in(self, awkward: Any) -> list[str]:
+        orders = [f"translate English to German: {text}" for text in SENTENCES[1:]]
+        return orders if self.comparison.count else [*awkward, orders[0]]
+
+
+class ImageChat(_Conditioned):
+    _CLASS = "AutoModelForImageTextToText"
+
+    def _inputs(self) -> list[Any]:
+        """Each question, about all of the images."""
+        paths = self.comparison.files or [write_image(self.comparison.folder, 0)]
+        images = [{"type": "image", "path": str(path)} for path in paths]
+        questions = self.comparison.sized(self.comparison.prompts or ["Describe this image."])
+        parts = ([*images, {"type": "text", "text": question}] for question in questions)
+        return [[{"role": "user", "content": content}] for content in parts]
+
+    def theirs(self) -> Any:
+        processor = self.reference.processor
+        batch = self._process(processor, self.inputs)
+        tokens = self._generate(batch, self._count, self._beams)
+        return processor.batch_decode(tokens, skip_special_tokens=True)
+
+    def _batch(self, prompt: Any) -> Any:
+        return self._process(self._pillow_processor, [prompt])
+
+    def _process(self, processor: Any, chats: Any) -> Any:
+        texts = processor.apply_chat_template(chats, add_generation_prompt=True)
+        images = [[open_image(it["path"]) for it in chat[0]["content"][:-1]] for chat in chats]
+        padding = {"padding": True, "padding_side": "left"} if len(chats) > 1 else {}
+        batch = processor(text=texts, images=images, return_tensors="pt", **padding)
+        return self.reference.tensors(batch)
+
+    @cached_property
+    def _pillow_processor(self) -> Any:
+        processor = self.reference.load("AutoProcessor")
+        processor.image_processor = self.reference.load("AutoImageProcessor", backend="pil")
+        return processor
