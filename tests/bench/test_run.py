@@ -1,77 +1,218 @@
 """What `trtmc-bench run` reports. No test here depends on how fast anything is."""
 
-import json
+import os
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import torch
 from transformers import BertConfig, BertModel, LlamaConfig, LlamaForCausalLM
 
 import trtmc
+from support import task_models
 from support.checkpoints import EOS, VOCABULARY, byte_tokenizer, save_tiny
-from trtmc_bench.decode import Decode
-from trtmc_bench.main import main
-from trtmc_bench.workload import Shape
+from trtmc_bench.ceiling import measure_ceiling
+from trtmc_bench.memory import Footprint
+from trtmc_bench.options import Run
+from trtmc_bench.workloads.generation import Generation
 
-SIZES = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-}
+SIZES = task_models.SIZES | {"vocab_size": VOCABULARY, "num_hidden_layers": 2}
 DECODER = LlamaConfig(**SIZES, eos_token_id=EOS)
+SHORT = ("--input-tokens=5", "--output-tokens=6")
+# The layers and the head, but not the lookup table; and one token's keys and values.
+LAYERS, HEAD, CACHED = 2 * (4 * 32 * 32 + 3 * 32 * 48), VOCABULARY * 32, 2 * 2 * 32
 
 
 @pytest.fixture
-def bench(monkeypatch, capsys, tmp_path):
-    monkeypatch.setenv("TRTMC_CACHE", str(tmp_path / "cache"))
-
-    def run(*arguments):
-        small = ["--input-tokens=5", "--output-tokens=6", "--repeats=3"]
-        monkeypatch.setattr(sys, "argv", ["trtmc-bench", "run", *small, *map(str, arguments)])
-        return main(), capsys.readouterr()
-
-    return run
-
-
-def test_decoding_is_set_beside_its_peer_and_the_bytes_a_step_must_read(bench, tmp_path):
+def config(tmp_path):
     DECODER.save_pretrained(tmp_path / "config")
-    code, output = bench(tmp_path / "config", "--random-weights=3", "--batch=2", "--json")
-    report = json.loads(output.out)
-    assert code == 0
+    return tmp_path / "config", "--random-weights=3"
+
+
+def test_decoding_is_set_beside_its_peer_and_the_bytes_a_step_must_read(bench, config):
+    report = bench("run", *config, *SHORT, "--batch=2", "--json").json
     assert report["check"]["detail"].startswith("12 of 12 tokens")
+    assert report["shape"] == {"batch": 2, "input_tokens": 5, "output_tokens": 6}
     ours, peer = report["results"]
     assert (ours["engine"], peer["engine"]) == ("trtmc", "transformers-eager")
     assert peer["trtmc_speedup"] == pytest.approx(peer["median_ms"] / ours["median_ms"])
-    # The layers and the head, but not the lookup table.
-    weights, ceiling = 2 * (4 * 32 * 32 + 3 * 32 * 48) + VOCABULARY * 32, report["ceiling"]
-    floor = 1e3 * max(4 * weights / ceiling["bytes_per_second"], 4 * weights / ceiling["flops"])
+    floor = 4 * (LAYERS + HEAD + 2 * 8 * CACHED) / 1e6  # two contexts, of 8 tokens on average
+    assert report["ceiling"]["floor_ms"] == pytest.approx(floor)
     assert ours["share_of_ceiling"] == pytest.approx(floor / ours["median_ms"])
+    assert ours["share_of_bandwidth"] == pytest.approx(ours["share_of_ceiling"])
+    assert ours["per_second"] == pytest.approx(2e3 / ours["median_ms"])
+    assert ours["inter_token_ms"]["over"] == "requests"
+
+
+def test_a_prefill_is_charged_for_causal_attention_and_one_row_of_logits(bench, config):
+    report = bench("run", *config, "--measure=prefill", "--input-tokens=100", "--json").json
+    floor = 2 * (100 * LAYERS + HEAD + 5050 * CACHED) / 1e7
+    for row in report["results"]:
+        assert row["share_of_matrix_peak"] == pytest.approx(floor / row["median_ms"])
+    assert report["check"]["detail"].startswith("1 of 1 tokens")
+
+
+def test_throughput_counts_every_request_and_takes_the_build_flags(bench, config):
+    flags = ("--measure=throughput", "--batch=20", "--max-batch-size=7", "--peer=none")
+    report = bench("run", *config, *SHORT, *flags, "--json").json
+    (ours,) = report["results"]
+    assert ours["per_second"] == pytest.approx(120e3 / ours["median_ms"])
+    assert report["check"]["detail"].startswith("96 of 96 tokens")
+    (bundle,) = trtmc.cache_folder().glob("bundles/*.bundle")
+    assert trtmc.inspect(bundle)["options"]["max_batch_size"] == 7
+
+
+def test_waves_are_all_charged_and_no_prompt_comes_twice():
+    waves = [SimpleNamespace(token_ids=[1] * 6, prefill_ms=n, decode_ms=10.0) for n in (2, 12)]
+    seen = []
+    model = SimpleNamespace(generate_batch=lambda prompts, **_: seen.extend(prompts) or waves)
+    reference = SimpleNamespace(config=DECODER)
+    session = SimpleNamespace(model=model, reference=reference, header={"sections": []})
+    workload = Generation(session, Run("", "", {}, batch=2, input_tokens=5, output_tokens=6))
+    assert [workload.ours(), workload.ours()] == [20 / 5] * 2
+    assert len({*map(tuple, seen)}) == 4
+    assert workload.latency(1) == {
+        "first_token_ms": {"median": 7, "p99": pytest.approx(11.9)},
+        "inter_token_ms": {"median": 2, "p99": 2, "over": "requests"},
+    }
 
 
 def test_embedding_is_set_beside_sentence_transformers(bench, tmp_path):
     save_tiny(tmp_path / "model", BertModel, BertConfig(**SIZES), byte_tokenizer(encoder=True))
-    code, output = bench(tmp_path / "model", "--peer=sentence-transformers", "--batch=3")
-    assert code == 0
-    assert "ms per batch of 3 x 5 tokens" in output.out
-    assert "\nsentence-transformers " in output.out
-    assert "vectors is 1.00000" in output.out
+    text = bench("run", tmp_path / "model", *SHORT, "--peer=sentence-transformers", "--batch=3").out
+    assert "ms per batch of 3 x 5 tokens" in text
+    assert "\nsentence-transformers " in text
+    assert "vectors is 1.00000" in text
+    for task in ("embedding", "encoding"):
+        flags = (f"--task={task}", "--scope=end-to-end", "--batch=20")
+        assert f"{task} end to end, batch 20" in bench("run", tmp_path / "model", *flags).out
+
+
+def test_an_encoder_with_a_head_still_embeds_token_ids(bench, tmp_path):
+    folder = task_models.save("fill-mask", tmp_path / "model")
+    assert bench("run", folder, *SHORT, "--json").json["task"] == "embedding"
+
+
+LIBRARIES = {"reranking": "sentence-transformers", "timm": "timm"}
+LIBRARIES["forecasting"] = "chronos-forecasting"
+
+
+@pytest.mark.parametrize("kind", task_models.KINDS)
+def test_each_task_runs_end_to_end_beside_its_library(bench, tmp_path, kind):
+    report = bench("run", task_models.save(kind, tmp_path / "model"), "--batch=2", "--json").json
+    engines = [row["engine"] for row in report["results"]]
+    assert engines == ["trtmc", LIBRARIES.get(kind, "transformers-eager")]
+    assert "end to end, batch 2" in report["work"]
+    assert report["check"]["passed"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [
+        ("images", ["--task=image-features"]),
+        ("images", ["--scope=model"]),
+        ("transcription", ["--scope=model", "--output-tokens=8"]),
+    ],
+)
+def test_a_bundle_of_other_weights_fails_whatever_is_timed(bench, tmp_path, kind, flags):
+    folder = task_models.save(kind, tmp_path / "model")
+    words = ("run", trtmc.build(folder, tmp_path / "x.bundle"), "--reference", folder, *flags)
+    bench(*words)
+    task_models.disturb(folder)
+    assert "differs" in bench(*words, code=1).err
 
 
 def test_a_bundle_with_other_answers_fails_the_run(bench, tmp_path):
     for seed in (0, 1):
         save_tiny(tmp_path / str(seed), LlamaForCausalLM, DECODER, seed=seed)
     bundle = trtmc.build(tmp_path / "0", tmp_path / "x.bundle")
-    code, output = bench(bundle)
-    assert (code, "--reference" in output.err) == (2, True)
-    code, output = bench(bundle, "--reference", tmp_path / "1")
-    assert (code, "differs" in output.err) == (1, True)
+    assert "--reference" in bench("run", bundle, *SHORT, code=2).err
+    assert "differs" in bench("run", bundle, *SHORT, "--reference", tmp_path / "1", code=1).err
+    assert bench("run", bundle, "--reference", tmp_path / "0", "--prompt=Hi", "--json").json[
+        "check"
+    ]["passed"]
 
 
-def test_a_batch_that_runs_in_waves_is_charged_for_all_of_them():
-    waves = [
-        SimpleNamespace(token_ids=[1] * 6, prefill_ms=begun, decode_ms=10.0) for begun in (2, 12)
-    ]
-    model = SimpleNamespace(generate_batch=lambda *_, **__: waves)
-    assert Decode(model, LlamaForCausalLM(DECODER), Shape(2, 5, 6)).ours() == 20 / 5
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--peer=sentence-transformers"], "is no peer for"),
+        (["--language=de"], "--language does not apply"),
+        (["--measure=prefill", "--output-tokens=2"], "--output-tokens does not apply"),
+        (["--scope=end-to-end"], "needs real weights"),
+        (["--task=embedding"], "the model has: text-generation"),
+        (["--output-tokens=1"], "at least 2"),
+        (["--batch=0"], "not a positive integer"),
+    ],
+)
+def test_what_does_not_apply_is_refused(bench, config, flags, message):
+    assert message in bench("run", *config, *flags, code=2).err
+
+
+def test_a_peer_that_is_not_installed_is_named_before_any_build(bench, config, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "faster_whisper", None)
+    assert "llama-bench, which is not on" in bench("run", *config, "--peer=llama.cpp", code=1).err
+    assert (
+        "pip install faster-whisper" in bench("run", *config, "--peer=faster-whisper", code=1).err
+    )
+    assert not trtmc.cache_folder().exists()
+
+
+def stand_in_llama_bench(tmp_path, monkeypatch, script):
+    (tmp_path / "llama-bench").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "llama-bench").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_llama_cpp_gets_the_same_work_and_weights(bench, tmp_path, monkeypatch):
+    gguf = pytest.importorskip("gguf")
+    script = f"""echo "$@" > {tmp_path}/words; echo '[{{"avg_ns": 10000000}}]'"""
+    stand_in_llama_bench(tmp_path, monkeypatch, script)
+    network = save_tiny(tmp_path / "model", LlamaForCausalLM, DECODER)
+    threads = torch.get_num_threads()
+    report = bench("run", tmp_path / "model", *SHORT, "--peer=llama.cpp", "--json").json
+    assert report["results"][1]["median_ms"] == 10 / 5
+    words = (tmp_path / "words").read_text().split()
+    given = dict(zip(words[::2], words[1::2], strict=True))
+    assert [given[flag] for flag in ("-p", "-d", "-n", "-t")] == ["0", "5", "5", str(threads)]
+    tensors = {it.name: it.data for it in gguf.GGUFReader(given["-m"]).tensors}
+    attention = network.model.layers[1].self_attn.requires_grad_(False)
+    assert len(tensors) == len(network.state_dict())
+    np.testing.assert_array_equal(tensors["blk.1.attn_v.weight"], attention.v_proj.weight)
+    rows = tensors["blk.1.attn_q.weight"][16:20]
+    np.testing.assert_array_equal(rows, attention.q_proj.weight[[16, 24, 17, 25]])
+
+
+def test_a_peer_that_fails_leaves_the_other_results(bench, config, tmp_path, monkeypatch):
+    stand_in_llama_bench(tmp_path, monkeypatch, "echo 'bad magic' >&2; exit 3")
+    peers = ("--peer=llama.cpp", "--gguf", tmp_path / "llama-bench", "--peer=transformers-eager")
+    done = bench("run", *config, *SHORT, *peers, "--json", code=1)
+    assert [row["engine"] for row in done.json["results"]] == ["trtmc", "transformers-eager"]
+    assert "the peer llama.cpp failed: llama-bench ended with 3: bad magic" in done.err
+
+
+@pytest.mark.hub
+def test_faster_whisper_hears_the_same_words(bench, tmp_path):
+    pytest.importorskip("faster_whisper")
+    flags = ("--peer=faster-whisper", "--language=en", "--output-tokens=4", "--repeats=1")
+    report = bench("run", "openai/whisper-tiny", *flags, "--json").json
+    assert report["check"]["detail"].endswith("; 0% of faster-whisper's words differ")
+
+
+def test_only_the_memory_of_watched_calls_is_counted():
+    footprint = Footprint("cpu")
+    with footprint.watch():
+        ours = np.ones(64 << 20, np.uint8)
+    theirs = np.ones(128 << 20, np.uint8)
+    with footprint.watch():
+        more = np.ones(64 << 20, np.uint8)
+    peak = pytest.approx(ours.nbytes + more.nbytes, abs=theirs.nbytes / 8)
+    assert footprint.figures() == {"host_peak_bytes": peak, "device_bytes": None}
+
+
+def test_the_ceiling_is_the_slower_of_reading_and_computing():
+    ceiling = measure_ceiling("cpu", torch.float32, 1)
+    assert ceiling.floor_ms(ceiling.bytes_per_second, ceiling.flops / 2) == pytest.approx(1e3)
+    assert ceiling.floor_ms(ceiling.bytes_per_second, ceiling.flops * 2) == pytest.approx(2e3)

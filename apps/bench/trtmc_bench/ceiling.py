@@ -4,6 +4,7 @@ import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ class Ceiling:
         return 1e3 * max(moved_bytes / self.bytes_per_second, operations / self.flops)
 
 
-def measure_ceiling(device: str, dtype: Any) -> Ceiling:
+@cache
+def measure_ceiling(device: str, dtype: Any, threads: int) -> Ceiling:
     on_gpu = device == "cuda"
     source = torch.rand(2**29 if on_gpu else 2**27, device=device)
     target = torch.empty_like(source)
@@ -32,7 +34,9 @@ def measure_ceiling(device: str, dtype: Any) -> Ceiling:
     size = 8192 if on_gpu else 1024
     matrix = torch.randn(size, size, device=device, dtype=dtype)
     flops = 2 * size**3 / _best(lambda: matrix @ matrix, on_gpu)
-    return Ceiling(torch.cuda.get_device_name() if on_gpu else _processor(), bandwidth, flops)
+    return Ceiling(
+        torch.cuda.get_device_name() if on_gpu else _processor(threads), bandwidth, flops
+    )
 
 
 def _best(work: Callable[[], Any], on_gpu: bool) -> float:
@@ -46,7 +50,7 @@ def _best(work: Callable[[], Any], on_gpu: bool) -> float:
     return min(times)
 
 
-def _processor() -> str:
+def _processor(threads: int) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{names[0] if names else platform.machine()}, {threads} threads"

@@ -1,8 +1,11 @@
 """Times a bundle and its peers in turn, beside the machine's ceiling."""
 
+import gc
 import importlib.metadata
+import os
 import statistics
-from collections.abc import Sequence
+import tempfile
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,72 +13,131 @@ from typing import Any
 import torch
 
 import trtmc
-from trtmc_bench.ceiling import measure_ceiling
-from trtmc_bench.decode import Decode
-from trtmc_bench.embed import Embed
-from trtmc_bench.reference import load_reference
-from trtmc_bench.workload import Shape, Workload
+from trtmc_bench.bundles import bundle_of, check_task, is_bundle
+from trtmc_bench.ceiling import Ceiling, measure_ceiling
+from trtmc_bench.options import Run
+from trtmc_bench.session import Session
+from trtmc_bench.workloads import choose_workload
+from trtmc_bench.workloads.base import Timer, Workload
+from trtmc_cli.verify.reference import Reference
 
-_WARM_UPS = 3  # a compiled peer records its CUDA graphs on the third run
+_VERSIONED = ("trtmc", "torch", "transformers")
 
 
-def run(
-    bundle: Path, source: str, shape: Shape, peers: Sequence[str], repeats: int, threads: int
+class Runner:
+    def __init__(self) -> None:
+        self._open: dict[object, Session] = {}
+        self._threads = torch.get_num_threads()
+
+    def measure(self, run: Run) -> dict[str, Any]:
+        session = self._session(run)
+        reference = session.reference
+        ceiling = measure_ceiling(reference.device, reference.dtype, session.threads)
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            workload = choose_workload(session, run, Path(folder))
+            timers = {"trtmc": workload.ours} | _peers(workload, run)
+            with session.footprint.watch():
+                workload.ours()
+            times, failures = _take_turns(timers, run)
+            latency = workload.latency(run.repeats)
+            with reference.explained("run"):
+                check = workload.check()
+                phases = workload.phases()
+        floor = sum(ceiling.floor_ms(*phase) for phase in phases) if phases else None
+        results = [_result(name, times, workload, phases, ceiling, floor) for name in times]
+        results[0] |= latency | {"memory": session.footprint.figures()}
+        options = session.header["options"]
+        return {
+            "name": run.name,
+            "sweep": run.sweep,
+            "model": session.header["source"]["model"],
+            "task": workload.task,
+            "backend": session.header["backend"],
+            "precision": options["precision"],
+            "random_weights": options["random_weights"],
+            "work": workload.description,
+            "unit": workload.unit,
+            "shape": asdict(workload.shape),
+            "repeats": run.repeats,
+            "versions": {name: importlib.metadata.version(name) for name in _VERSIONED},
+            "ceiling": asdict(ceiling) | {"floor_ms": floor},
+            "results": results,
+            "failed_peers": failures,
+            "check": asdict(check),
+        }
+
+    def prepare(self, run: Run) -> None:
+        """Fills the caches of bundles and of PyTorch's compiler."""
+        if not run.compiles:
+            bundle_of(run.model, run.build)
+            return
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            workload = choose_workload(self._session(run), run, Path(folder))
+            for timer in _peers(workload, run).values():
+                timer()
+
+    def _session(self, run: Run) -> Session:
+        bundle = bundle_of(run.model, run.build)
+        header, threads = trtmc.inspect(bundle), run.threads or self._threads
+        check_task(run.task, header)
+        origin = None if is_bundle(run.model) else run.model
+        reference = Reference.of_bundle(header, run.reference, origin)
+        torch.set_num_threads(threads)
+        if run.compiles:
+            torch.compiler.reset()
+        key = (bundle, reference, threads, run.cache_share)
+        if key not in self._open:
+            if self._open:
+                self._open.clear()
+                gc.collect()
+                torch.cuda.empty_cache()
+            self._open[key] = Session.open(bundle, reference, run, threads)
+        return self._open[key]
+
+
+def _peers(workload: Workload, run: Run) -> dict[str, Timer]:
+    return {name: workload.peer(name) for name in run.peer or [workload.library] if name != "none"}
+
+
+def _take_turns(
+    timers: dict[str, Timer], run: Run
+) -> tuple[dict[str, list[float]], dict[str, str]]:
+    """Spreads any drift in the machine's speed over all. A peer that fails leaves the others."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    failures = {}
+    for turn in range(run.warm_ups + run.repeats):
+        for name in list(times):
+            if name == "trtmc":  # whose first round was watched for its memory
+                times[name].append(timers[name]() if turn else 0)
+                continue
+            try:
+                times[name].append(timers[name]())
+            except Exception as error:
+                if os.environ.get("TRTMC_DEBUG"):
+                    traceback.print_exc()
+                failures[name] = str(error).strip().partition("\n")[0] or type(error).__name__
+                del times[name]
+    return {name: samples[run.warm_ups :] for name, samples in times.items()}, failures
+
+
+def _result(
+    name: str,
+    times: dict[str, list[float]],
+    workload: Workload,
+    phases: list[tuple[float, float]],
+    ceiling: Ceiling,
+    floor: float | None,
 ) -> dict[str, Any]:
-    header = trtmc.inspect(bundle)
-    device = "cpu" if header["backend"] == "cpu" else "cuda"
-    threads = threads or torch.get_num_threads()
-    torch.set_num_threads(threads)
-    model = trtmc.load(bundle, threads=threads)
-    if device == "cuda" and not torch.cuda.is_available():
-        raise trtmc.Error("the peers need a build of PyTorch with CUDA; install one")
-
-    with torch.no_grad():
-        reference = load_reference(source, header, device)
-        ceiling = measure_ceiling(device, reference.dtype)
-        workload = _workload(model, reference, shape, source, header)
-        timers = {"trtmc": workload.ours} | {name: workload.peer(name) for name in peers}
-        # Taking turns spreads any drift in the machine's speed over all of them.
-        rounds = [[timer() for timer in timers.values()] for _ in range(_WARM_UPS + repeats)]
-        check = workload.check()
-
-    floor = ceiling.floor_ms(workload.moved_bytes, workload.operations)
-    times = dict(zip(timers, zip(*rounds[_WARM_UPS:], strict=True), strict=True))
+    median = statistics.median(times[name])
+    moved, operations = (1e3 * sum(phase[n] for phase in phases) / median for n in (0, 1))
     return {
-        "model": header["source"]["model"],
-        "backend": header["backend"],
-        "precision": header["options"]["precision"],
-        "random_weights": header["options"]["random_weights"],
-        "work": workload.description,
-        "shape": asdict(shape),
-        "repeats": repeats,
-        "versions": {n: importlib.metadata.version(n) for n in ("trtmc", "torch", "transformers")},
-        "ceiling": asdict(ceiling) | {"floor_ms": floor},
-        "results": [
-            {
-                "engine": name,
-                "median_ms": statistics.median(samples),
-                "min_ms": min(samples),
-                "max_ms": max(samples),
-                "share_of_ceiling": floor / statistics.median(samples),
-                "trtmc_speedup": statistics.median(samples) / statistics.median(times["trtmc"]),
-            }
-            for name, samples in times.items()
-        ],
-        "check": asdict(check),
+        "engine": name,
+        "median_ms": median,
+        "min_ms": min(times[name]),
+        "max_ms": max(times[name]),
+        "per_second": 1e3 * workload.units / median,
+        "share_of_ceiling": floor and floor / median,
+        "share_of_bandwidth": floor and moved / ceiling.bytes_per_second,
+        "share_of_matrix_peak": floor and operations / ceiling.flops,
+        "trtmc_speedup": median / statistics.median(times["trtmc"]),
     }
-
-
-def _workload(
-    model: trtmc.Model, reference: Any, shape: Shape, source: str, header: dict[str, Any]
-) -> Workload:
-    if "text-generation" in model.tasks:
-        return Decode(model, reference, shape)
-    pipeline = None
-    if header["options"]["random_weights"] is None:
-        from sentence_transformers import SentenceTransformer
-
-        revision = header["source"]["revision"]
-        pipeline = SentenceTransformer(source, device=str(reference.device), revision=revision)
-        pipeline = pipeline.to(reference.dtype).eval()
-    return Embed(model, reference, shape, pipeline)

@@ -1,0 +1,98 @@
+"""The flags of `trtmc-bench run`, which a case's runs are written in too."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from trtmc_cli.flags import Parser, build_options
+
+COMPILE_MODES = {
+    "transformers-eager": None,
+    "transformers-compiled": "reduce-overhead",  # CUDA graphs
+    "transformers-autotuned": "max-autotune",  # CUDA graphs, and kernels tuned on this machine
+}
+LIBRARIES = ("sentence-transformers", "timm", "chronos-forecasting")
+PEERS = (*COMPILE_MODES, *LIBRARIES, "faster-whisper", "llama.cpp", "none")
+REPEATABLE = ("peer", "input", "prompt")
+
+
+class BenchParser(Parser):
+    def __init__(self, command: str, usage: str, description: str) -> None:
+        super().__init__(command, usage, description)
+        self.prog, self.usage = f"trtmc-bench {command}", f"trtmc-bench {command} {usage}"
+
+    def add_loading_flags(self) -> None:
+        add = self.add_argument
+        add("--threads", metavar="N", type=positive, help="for trtmc and its peers alike")
+        add("--cache-share", metavar="X", type=float, help="as for `trtmc run`")
+        self.add_build_flags()
+
+    def add_run_flags(self) -> None:
+        add = self.add_argument
+        add("--peer", metavar="NAME", action="append", choices=PEERS, help=", ".join(PEERS))
+        add("--reference", metavar="MODEL", help="the checkpoint of a bundle built from a folder")
+        add("--gguf", metavar="FILE", type=Path, help="for llama.cpp (default: one is written)")
+        add("--scope", choices=("model", "end-to-end"), help="seeded tensors, or text and files")
+        add("--measure", choices=("decode", "prefill", "throughput"), help="for a decoder")
+        add("--input", metavar="FILE", type=Path, action="append", help="as for `trtmc verify`")
+        add("--prompt", metavar="TEXT", action="append", help="as for `trtmc verify`")
+        add("--language", metavar="CODE", help="of the speech (default: it is detected)")
+        for name, about in (
+            ("batch", "inputs in one call"),
+            ("input-tokens", "in each sequence of seeded ids (default: 32)"),
+            ("output-tokens", "new tokens (default: 128, or at most 32 from text)"),
+            ("num-beams", "default: the checkpoint's"),
+            ("repeats", "timed rounds (default: 5)"),
+            ("warm-ups", "rounds before those (default: 3)"),
+        ):
+            add(f"--{name}", metavar="N", type=positive, help=about)
+        self.add_loading_flags()
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row of results. A field that is None was not given, and the workload chooses."""
+
+    name: str
+    model: str
+    build: Mapping[str, Any]
+    """The keywords of `trtmc.build`."""
+    sweep: Mapping[str, Any] = field(default_factory=dict)
+    task: str | None = None
+    peer: Sequence[str] = ()
+    reference: str | None = None
+    gguf: Path | None = None
+    scope: str | None = None
+    measure: str | None = None
+    input: Sequence[Path] = ()
+    prompt: Sequence[str] = ()
+    language: str | None = None
+    batch: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    num_beams: int | None = None
+    repeats: int = 5
+    warm_ups: int = 3  # a compiled peer records its CUDA graphs on the third run
+    threads: int = 0
+    cache_share: float = 0.8
+
+    @staticmethod
+    def of(name: str, model: str, *layers: argparse.Namespace, **extra: Any) -> "Run":
+        """A later layer's flags replace an earlier one's."""
+        given = {key: it for layer in layers for key, it in vars(layer).items() if it is not None}
+        build = build_options(argparse.Namespace(**dict.fromkeys(vars(layers[0])) | given))
+        build.pop("task", None)  # every task is in the bundle, so one build serves them all
+        flags = {it.name for it in fields(Run)} - {"model"}
+        return Run(name, model, build, **{k: v for k, v in given.items() if k in flags}, **extra)
+
+    @property
+    def compiles(self) -> bool:
+        return any(map(COMPILE_MODES.get, self.peer))

@@ -1,0 +1,68 @@
+"""The reference library's model, with the made-up weights that a bundle was built from."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers.core_model_loading import revert_weight_conversion
+
+from trtmc.checkpoint import Checkpoint
+from trtmc.request import BuildRequest
+from trtmc_cli.verify.reference import Reference
+
+_BLOCK_ELEMENTS = 1 << 22
+
+
+@dataclass(frozen=True)
+class RandomReference(Reference):
+    seed: int = 0
+
+    def _network(self, auto_class: str) -> Any:
+        with torch.device(self.device):
+            network = getattr(transformers, auto_class).from_config(self.config, dtype=self.dtype)
+        try:
+            network.generation_config = self._generation_settings("generation_config.json")
+        except OSError:  # as a checkpoint is loaded: what the file says, and no class's defaults
+            network.generation_config = self._generation_settings("config.json")
+        # Made-up weights depend only on the seed and their names, so the peer can have the same.
+        weights = Checkpoint(BuildRequest(Path(), (), random_weights=self.seed)).weights
+
+        def fill(name: str, tensor: Any, start: int, stop: int) -> None:
+            values = made_up[name].rows(start, stop)
+            tensor[start:stop].copy_(torch.from_numpy(np.asarray(values, np.float32)))
+
+        tensors = _saved_tensors(network)
+        made_up = {name: weights.tensor(name, tuple(it.shape)) for name, it in tensors.items()}
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            jobs = [
+                pool.submit(fill, name, tensor, *block)
+                for name, tensor in tensors.items()
+                for block in _blocks(tensor)
+            ]
+        for job in jobs:
+            job.result()
+        return network
+
+    def _generation_settings(self, name: str) -> Any:
+        return transformers.GenerationConfig.from_pretrained(
+            self.model, name, revision=self.revision
+        )
+
+
+def _saved_tensors(network: Any) -> dict[str, Any]:
+    """Parameters and statistics by their names in a checkpoint; a tied one by its first."""
+    distinct: dict[int, tuple[str, Any]] = {}
+    for name, tensor in network.state_dict().items():
+        if tensor.is_floating_point() and tensor.ndim:
+            distinct.setdefault(tensor.data_ptr(), (name, tensor))
+    return dict(revert_weight_conversion(network, dict(distinct.values())))
+
+
+def _blocks(tensor: Any) -> Iterator[tuple[int, int]]:
+    step = max(1, _BLOCK_ELEMENTS * len(tensor) // tensor.numel())
+    return ((start, min(start + step, len(tensor))) for start in range(0, len(tensor), step))

@@ -1,0 +1,150 @@
+"""What every kind of benchmark provides, and what several of them use."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any, NoReturn
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import trtmc
+from trtmc_bench.options import COMPILE_MODES
+from trtmc_cli.verify import checks
+
+Timer = Callable[[], float]
+"""Does the work once, and gives its milliseconds."""
+
+Phase = tuple[float, float]
+"""The bytes that a part of the work must read, and the operations that it must do."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    batch: int
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    detail: str
+
+
+class Workload(ABC):
+    task: str
+    description: str
+    shape: Shape
+    units: float
+    unit: str
+    """One timed call does so many of these."""
+    library = "transformers-eager"
+    """The default peer."""
+    flags: tuple[str, ...] = ()
+    """The optional fields of a run that it takes."""
+
+    @abstractmethod
+    def ours(self) -> float: ...
+
+    @abstractmethod
+    def peer(self, name: str) -> Timer: ...
+
+    @abstractmethod
+    def check(self) -> Check:
+        """Compares the output of the last timed run with the reference's."""
+
+    def phases(self) -> list[Phase]:
+        """Empty if the least work is not known."""
+        return []
+
+    def latency(self, rounds: int) -> dict[str, Any]:
+        """Further figures of trtmc's last rounds."""
+        return {}
+
+    def refuse(self, peer: str, known: Iterable[str]) -> NoReturn:
+        raise trtmc.UsageError(
+            f"{peer} is no peer for {self.description}; use --peer {' or '.join(known)}"
+        )
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = work()
+    return result, 1e3 * (time.perf_counter() - start)
+
+
+def timer_of(work: Callable[[], Any]) -> Timer:
+    return lambda: timed(work)[1]
+
+
+def compiled(function: Callable[..., Any], peer: str) -> Any:
+    mode = COMPILE_MODES[peer]
+    return torch.compile(function, mode=mode, fullgraph=True, dynamic=False) if mode else function
+
+
+def cache_keyword(network: Any) -> str:
+    """Later versions of transformers renamed this argument."""
+    return "cache" if "cache" in signature(network.forward).parameters else "past_key_values"
+
+
+def matrix_elements(model: Any) -> int:
+    """The weights that multiply every token: no lookup table, unless it is also the head."""
+    layers = [m for m in model.modules() if not isinstance(m, torch.nn.Embedding)]
+    used = [m for m in layers if m is not getattr(getattr(model, "pooler", None), "dense", None)]
+    return sum(
+        p.numel()
+        for m in used
+        for name, p in m.named_parameters(recurse=False)
+        if p.ndim >= 2 and name == "weight"
+    )
+
+
+def operations_of(work: Callable[[], Any]) -> float:
+    """Those of products, convolutions and attention, as PyTorch counts them."""
+    # The counter's hooks look for gradients, and fail on a view of a parameter without one.
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        work()
+    return float(counter.get_total_flops())
+
+
+def shortfalls(logits: Any, banned: Any, tokens: Sequence[int]) -> Any:
+    """How far each token is below the best that is not `banned`, in the logits' deviations."""
+    allowed = logits.float().masked_fill(banned, float("-inf"))
+    chosen = allowed.gather(1, torch.tensor(tokens, device=logits.device)[:, None])[:, 0]
+    return (allowed.amax(-1) - chosen) / logits.float().std(-1)
+
+
+def banned_tokens(network: Any, logits: Any) -> Any:
+    """A mask like `logits`: what the checkpoint suppresses, and what min_new_tokens does."""
+    settings, banned = network.generation_config, torch.zeros_like(logits, dtype=torch.bool)
+    for rows, ids in (
+        (banned, settings.eos_token_id),
+        (banned, settings.suppress_tokens),
+        (banned[:1], settings.begin_suppress_tokens),
+    ):
+        listed = [ids] if isinstance(ids, int) else ids or []
+        rows[:, [token for token in listed if 0 <= token < logits.shape[1]]] = True
+    return banned
+
+
+def near_best(gaps: Sequence[Any], tolerance: checks.Tolerance) -> Check:
+    gap = torch.cat(list(gaps))
+    return Check(
+        bool(gap.max() <= tolerance.near_tie),
+        f"{int((gap == 0).sum())} of {len(gap)} tokens are the reference's choice; the worst "
+        f"is {float(gap.max()):.3f} standard deviations below its best logit",
+    )
+
+
+def summary(found: Iterable[checks.Check]) -> Check:
+    """One verdict from those of `trtmc verify`."""
+    rows = list(found)
+    parts = [
+        ("" if it.passed else "FAILED ")
+        + (f"{it.name} {it.value:.6g}" if it.limit else f"{it.name}: {it.value} {it.detail}")
+        for it in rows
+    ]
+    return Check(all(it.passed for it in rows), "; ".join(parts))
