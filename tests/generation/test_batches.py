@@ -35,15 +35,6 @@ def outcome(result):
     return result.prompt_token_ids, result.token_ids, result.text, result.finish_reason
 
 
-def with_cache_of(tokens, folder):
-    """The model with about that much cache; the share is of the memory that is free now."""
-    bundle = folder / "model.bundle"
-    share = (
-        1e-3 * tokens / _runtime.Decoder(_runtime.Bundle(bundle), "decoder", 1, 1e-3).free_tokens
-    )
-    return trtmc.load(bundle, threads=1, cache_share=share)
-
-
 def test_a_ragged_batch_larger_than_a_step_gives_transformers_tokens(folder, model):
     batch = prompts(1, 700, 5, 64, 65, 2, 130, 9, 1, 33, 63)
     reference = chat_model.reference(folder)
@@ -95,7 +86,7 @@ def test_batches_threads_and_interleaved_streams_share_a_model(folder, model, ca
     batch = prompts(40, 3, 100, 17, 64, 8)
     options = {"max_new_tokens": 250, "min_new_tokens": 250, "temperature": 1, "seed": 3}
     alone = [outcome(model.generate(prompt, **options)) for prompt in batch]
-    shared = with_cache_of(cache, folder) if cache else model
+    shared = chat_model.with_cache_of(cache, folder) if cache else model
 
     paused = shared.stream(batch[0], **options)
     first = next(paused)
@@ -110,7 +101,7 @@ def test_batches_threads_and_interleaved_streams_share_a_model(folder, model, ca
 
 
 def test_a_request_larger_than_the_cache_is_an_error_that_leaves_the_model_usable(folder, model):
-    small = with_cache_of(300, folder)
+    small = chat_model.with_cache_of(300, folder)
     with pytest.raises(trtmc.Error, match="cache is full"):
         small.generate([1], max_new_tokens=600, min_new_tokens=600)
     (prompt,) = prompts(200)
@@ -124,4 +115,4 @@ def test_the_scheduler_keeps_the_contract_of_every_kind_of_decoder(sanitized, tm
     command = [sanitized("scheduler_driver"), tmp_path / "model.bundle"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     assert report["finished"] > 500
-    assert min(report[key] for key in ("cancelled", "recomputed", "invalid_logits")) > 10
+    assert min(report.values()) > 10

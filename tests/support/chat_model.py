@@ -5,6 +5,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 import trtmc
 from support.checkpoints import BOS, EOS, VOCABULARY, byte_tokenizer, edit_json, save_tiny
+from trtmc import _runtime
 
 TEMPLATE = (
     "{{ bos_token }}{% for tool in tools or [] %}[{{ tool | tojson }}]{% endfor %}"
@@ -34,6 +35,15 @@ def save(folder, *, limit=128, tokenizer=None, **generation):
 def load(folder, *, cache_share=0.8, **build_options):
     bundle = trtmc.build(folder, folder / "model.bundle", **build_options)
     return trtmc.load(bundle, threads=1, cache_share=cache_share)
+
+
+def with_cache_of(tokens, folder):
+    """The model with about that much cache; the share is of the memory that is free now."""
+    bundle = folder / "model.bundle"
+    share = (
+        1e-3 * tokens / _runtime.Decoder(_runtime.Bundle(bundle), "decoder", 1, 1e-3).free_tokens
+    )
+    return trtmc.load(bundle, threads=1, cache_share=share)
 
 
 def reference(folder):
