@@ -11,12 +11,12 @@ import pytest
 
 import trtmc
 from support import tensorrt
-from support.graphs import build_graph
+from support.graphs import build_graph, check_rtx_builds
 from trtmc.backends import resolve_target
 from trtmc.backends.gpus import gpu_of
 from trtmc.backends.tensorrt import engine
 from trtmc.backends.tensorrt.product import Product
-from trtmc.graph import DecoderStep, EncoderStep, ops
+from trtmc.graph import DecoderStep, EncoderStep, Graph, ops
 from trtmc.graph.steps import PoolingMode
 
 RTX = {"backend": "tensorrt-rtx", "sm": 89}
@@ -170,6 +170,28 @@ def test_an_encoder_with_every_pooling_builds_for_short_and_long_batches(tmp_pat
     assert network["outputs"] == [{"name": "vectors", "dtype": "float32", "shape": [-1, 6 * 32]}]
     largest = {profile["name"]: profile["shapes"]["tokens"][2] for profile in network["profiles"]}
     assert largest == {"short": [64, 128], "long": [16, 512]}
+
+
+def test_queries_keys_and_values_may_be_one_tensor(tmp_path):
+    def describe(graph, weights):
+        step = EncoderStep(graph, 64)
+        x = ops.embedding(step.tokens, weights / "table", 8, 32)
+        graph.output("y", step.attention(x, x, x, 1))
+
+    check_rtx_builds(tmp_path, describe)
+
+
+def test_a_decoder_with_a_context_has_slots_for_beams_and_a_lowered_limit(tmp_path, capsys):
+    def describe(graph, weights):
+        source = EncoderStep(Graph("graph.context", graph.request), 10**6)
+        step = DecoderStep(graph, 100, context=source)
+        x, kv = (ops.embedding(s.tokens, weights / "table", 8, 32) for s in (step, source))
+        x = step.cross_attention(step.attention(x, x, x, 1), kv, kv, 1)
+        graph.output("logits", step.output_rows(x))
+
+    opened = trtmc._runtime.Decoder(build_graph(tmp_path, describe, tensorrt.STAND_IN), "graph")
+    assert (opened.limits.step_sequences, opened.context_limits.sequence_length) == (8, 2048)
+    assert "with a context of 2048 tokens (the model allows 1000000)" in capsys.readouterr().err
 
 
 def test_a_parser_error_names_the_node(tmp_path, rtx):

@@ -215,10 +215,20 @@ def _attend(node: Node, keys_and_values: str, masked: bool = True, step: str = "
         widths = Constant<value_ints=[{a["value_width"]}, {extra}]>()
         narrow, unused = Split<axis=3>(mixed, widths)
     """
+    queries, scale, halve = "q_heads", a["scale"], ""
+    if node.op == "trtmc.PackedAttention" and len(set(node.inputs[:3])) == 1:
+        # TensorRT-RTX 1.7's builder crashes if queries, keys and values are one tensor.
+        queries, scale = "halved", 2 * scale
+        halve = f"""
+            float_half = Constant<value_float=0.5>()
+            half = Cast<to={_kind(node)}>(float_half)
+            halved = Mul(q_heads, half)
+        """
     return f"""
         {_heads("q", a["heads"], a["key_width"], padded, step)}
+        {halve}
         {_mask(node) * masked}
-        mixed = Attention<scale={a["scale"]:.9e}>(q_heads, {keys_and_values}{", mask" * masked})
+        mixed = Attention<scale={scale:.9e}>({queries}, {keys_and_values}{", mask" * masked})
         {narrow if extra else ""}
         by_row = Transpose<perm=[0, 2, 1, 3]>({"narrow" if extra else "mixed"})
         flat = Constant<value_ints=[-1, {node.outputs[0].width}]>()
