@@ -29,6 +29,7 @@ _OPTIONAL = {"span": ("relative",), "key_bias": ("key_bias",), "rotary": ("cos",
 _DECODE_PROGRAMS = 264  # decode splits its pages until there are about this many programs
 _DECODE_SPLITS = 32
 _DECODE_BYTES = 512
+_FEW_SEQUENCES = 8
 
 
 def lower_packed(plan: Plan, node: Node) -> None:
@@ -80,7 +81,11 @@ class CachedAttention:
             "LEAST_PAGES": _pages_in_registers(given),
         }
         grid = (kv_heads, _SEQUENCES, splits.at_most(_DECODE_SPLITS))
-        plan.launch(node.name, decode, grid, **given, when=_LONGEST <= 1, warps=8)
+        few = _SEQUENCES <= _FEW_SEQUENCES
+        plan.launch(node.name, decode, grid, **given, when=(_LONGEST <= 1) * few, warps=8)
+        if plan.limits.step_sequences > _FEW_SEQUENCES:  # small programs overlap each other's loads
+            when = (_LONGEST <= 1) * (_SEQUENCES > _FEW_SEQUENCES)
+            plan.launch(node.name, decode, grid, **given | {"LEAST_PAGES": 1}, when=when, stages=2)
 
     def _arguments(self, node: Node) -> dict[str, Any]:
         offset = Expr(self._offsets[node.op][node.attributes["cache"]])
