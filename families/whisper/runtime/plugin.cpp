@@ -110,7 +110,7 @@ class Whisper final : public Transcription {
             recording = open.emplace(recording, index, inputs[index], features_);
             begin(*recording, language, options);
           }
-          window = next_window(*recording);
+          window = next_window(*recording, options.min_new_tokens > 0 ? 0 : kSilence);
         } catch (const Error& error) {
           results[index] = error;
           if (recording != open.end()) recording = open.erase(recording);
@@ -141,12 +141,12 @@ class Whisper final : public Transcription {
   }
 
   /// The next window that is not silent.
-  static std::optional<Array<float>> next_window(Recording& recording) {
+  static std::optional<Array<float>> next_window(Recording& recording, float least_peak) {
     while (recording.position < recording.audio.frames()) {
       auto window = recording.audio.window(recording.position);
       recording.frames = window.frames;
-      if (window.peak >= kSilence) return std::move(window.features);
       if (window.frames == 0) fail("the audio became shorter while it was read; try again");
+      if (window.peak >= least_peak) return std::move(window.features);
       recording.position += window.frames;
       check_interrupt();
     }
@@ -182,7 +182,7 @@ class Whisper final : public Transcription {
       std::vector<Token> words;
       std::ranges::copy_if(tokens, std::back_inserter(words),
                            [&](Token token) { return token < prompts_.end(); });
-      if (words.empty()) continue;
+      if (recording.timestamps ? words.empty() : tokens.empty()) continue;
       transcript.segments.push_back({seconds(recording, start),
                                      seconds(recording, end),
                                      tokenizer_ ? trimmed(tokenizer_->decode(words)) : "",

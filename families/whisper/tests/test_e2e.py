@@ -1,6 +1,8 @@
 import difflib
 import json
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -102,6 +104,7 @@ def tiny(tmp_path, settings=None, model_class=WhisperForConditionalGeneration, *
 
 class Reference:
     def __init__(self, checkpoint):
+        self.checkpoint = checkpoint
         self.model = WhisperForConditionalGeneration.from_pretrained(checkpoint, dtype="float32")
         self.model.generation_config = GenerationConfig.from_pretrained(checkpoint)
         self.extractor = WhisperFeatureExtractor.from_pretrained(checkpoint)
@@ -169,7 +172,7 @@ def check_logits(folder, target):
     decoder = _runtime.Decoder(_runtime.Bundle(folder.parent / "model.bundle"), "decoder")
     reference = Reference(folder)
     features = torch.cat([reference.features(babble(1, seed)) for seed in (0, 1)])
-    tokens = torch.randint(TINY["vocab_size"], (2, 20), generator=torch.manual_seed(0))
+    tokens = torch.randint(TINY["vocab_size"], (2, 16), generator=torch.manual_seed(0))
     expected = reference.model(features, decoder_input_ids=tokens).logits
     slots = [decoder.acquire(), decoder.acquire()]
     inputs = {
@@ -178,7 +181,7 @@ def check_logits(folder, target):
         "positions": np.tile(np.arange(50, dtype=np.int32), 2),
     }
     decoder.set_contexts(slots, inputs)
-    for start, count in ((0, 19), (19, 1)):
+    for start, count in ((0, 15), (15, 1)):
         rows = slice(start, start + count)
         sequences = [_runtime.Sequence(slot, start, count, count) for slot in slots]
         ours = decoder.step(sequences, tokens[:, rows].flatten().tolist(), logits=True).logits
@@ -238,7 +241,7 @@ def test_a_config_alone_builds_with_random_weights(tmp_path):
     )
     model = trtmc.load(trtmc.build(tmp_path / "config", tmp_path / "x.bundle", random_weights=0))
     lengths = {"min_new_tokens": 9, "max_new_tokens": 9}
-    (segment,) = model.transcribe(encode(babble(2)), timestamps=False, **lengths).segments
+    (segment,) = model.transcribe(encode(np.zeros(99)), timestamps=False, **lengths).segments
     assert len(segment.token_ids) == 9
 
 
@@ -327,6 +330,51 @@ def test_silence_gives_no_words_and_does_not_move_the_times(plain):
     early, late = model.transcribe([sound, np.pad(sound, (12 * RATE, 0))], sample_rate=RATE)
     assert late.text == early.text != ""
     assert [s.end - 12 for s in late.segments] == pytest.approx([s.end for s in early.segments])
+
+
+MEASURE = """
+import re, sys, trtmc
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+model = trtmc.load(sys.argv[1])
+model.transcribe(sys.argv[2])
+before = peak()
+print(model.transcribe(sys.argv[3]).segments[0].start, peak() - before)
+"""
+
+
+def test_memory_does_not_grow_with_the_recording(tmp_path):
+    """An hour of silence and then a sound, whose features alone are 22 MiB."""
+    bundle = trtmc.build(tiny(tmp_path), tmp_path / "x.bundle")
+    wav = encode(babble(3))
+    (tmp_path / "short.wav").write_bytes(wav)
+    with (tmp_path / "long.wav").open("wb") as file:
+        file.write(wav[:40] + b"\xff" * 4)
+        file.seek(44 + 2 * 3600 * RATE)
+        file.write(wav[44:])
+    given = [bundle, tmp_path / "short.wav", tmp_path / "long.wav"]
+    start, growth = subprocess.check_output([sys.executable, "-c", MEASURE, *given]).split()
+    assert 3600 <= float(start) < 3603
+    assert int(growth) < 8
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"hop": 160', b'"hop": -16'),
+        (b'"fft": 400', b'"fft": 402'),
+        (b'"frames": 100', b'"frames": -10'),
+        (b'"no_timestamps": 265', b'"no_timestamps": 965'),
+        (b'"de": 260', b'"de": 960'),
+        (b'"german": "de"', b'"german": "xx"'),
+        (b'"never_first"', b'"never_fir5t"'),
+    ],
+)
+def test_a_damaged_section_is_refused(plain, tmp_path, old, new):
+    whole = (plain[1].checkpoint.parent / "model.bundle").read_bytes()
+    assert whole.count(old) == 1
+    (tmp_path / "x.bundle").write_bytes(whole.replace(old, new))
+    with pytest.raises(trtmc.Error, match="damaged"):
+        trtmc.load(tmp_path / "x.bundle")
 
 
 def test_a_damaged_file_in_a_batch_is_named_and_the_others_are_kept(plain, tmp_path):
