@@ -39,6 +39,7 @@ def main() -> int:
     work, results = options.work.resolve(), options.results.resolve()
     results.mkdir(parents=True, exist_ok=True)
     os.environ |= {"HF_HUB_OFFLINE": "1", "TRTMC_CACHE": str(work / "cache")}
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(work / "inductor")
     try:
         cases = chosen_runs(options.cases)
     except ValueError as error:
@@ -115,10 +116,12 @@ def benchmark(programs: Path, cases: dict[str, list[str]], output: Path, flags: 
     def prepare(run: str) -> bool:
         return bench(run, "--prepare", OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="4")
 
-    # A compiler that picks kernels by timing them must have the GPU to itself.
+    # What the peer chooses by timing, it must choose with the GPU to itself.
     if not any("autotuned" in flag for flag in flags):
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             list(pool.map(prepare, [run for runs in cases.values() for run in runs]))
+        for choice in Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.best_config"):
+            choice.unlink()
     passed = [bench(*runs, f"--output={output}") for runs in cases.values()]
     return all(passed)
 

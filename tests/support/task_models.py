@@ -81,6 +81,7 @@ def _speech(folder):
     words = {word: index for word, index in byte_tokenizer().vocab.items() if index < 256}
     special = {f"<|{name}|>": index for name, index in ids.items()}
     tokenizer = transformers.WhisperTokenizer(words | special, [], extra_special_tokens=[*special])
+    tokenizer.pad_token = tokenizer.eos_token
     model = save_tiny(folder, transformers.WhisperForConditionalGeneration, config, tokenizer)
     model.proj_out.weight.data[256:] *= 0.01  # so that it speaks
     model.save_pretrained(folder)

@@ -33,8 +33,8 @@ class RandomReference(Reference):
         weights = Checkpoint(BuildRequest(Path(), (), random_weights=self.seed)).weights
 
         def fill(name: str, tensor: Any, start: int, stop: int) -> None:
-            values = made_up[name].rows(start, stop)
-            tensor[start:stop].copy_(torch.from_numpy(np.asarray(values, np.float32)))
+            values = np.asarray(made_up[name].rows(start, stop), np.float32)
+            tensor[start:stop].copy_(torch.from_numpy(values).to(self.device))  # rounded there
 
         tensors = _saved_tensors(network)
         made_up = {name: weights.tensor(name, tuple(it.shape)) for name, it in tensors.items()}

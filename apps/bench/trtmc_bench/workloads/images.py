@@ -57,6 +57,7 @@ class Images(Workload):
     def peer(self, name: str) -> Timer:
         if name not in COMPILE_MODES:
             self.refuse(name, COMPILE_MODES)
+        torch.backends.cudnn.benchmark = True
         network = self._network.to(memory_format=torch.channels_last)
         (gain, offset), dtype = self._trial.normalisation(), network.dtype
         top = min(vision.TOP, network.config.num_labels)
