@@ -62,12 +62,14 @@ def pixel_values(checkpoint, images):
     return processor(images, return_tensors="pt")["pixel_values"]
 
 
-def check_image_model(model, paths, limits, *, states, vectors, logits=None, labels=None):
+def check_image_model(
+    model, paths, limits, *, states, vectors, logits=None, labels=None, state_limits=None
+):
     """A batch's features and every score; with `labels`, the best ones by name too."""
     if states.ndim == 4:
         states = states.flatten(2).transpose(1, 2)
     features = model.extract_features(paths, hidden_states=True)
-    families.assert_within([one.hidden_states for one in features], states, limits)
+    families.assert_within([one.hidden_states for one in features], states, state_limits or limits)
     families.assert_within([one.vector for one in features], vectors, limits)
     families.assert_within(model.extract_features(paths[-1]).vector, vectors[-1], limits)
     assert ("image-classification" in model.tasks) == (logits is not None)
