@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def channels_last(x: Tensor) -> Tensor:
     return x.graph.emit("trtmc.FromMap", [x], shape, leading=0)
 
 
-def _window(rank: int, kernel: int, stride: int, padding: int) -> dict[str, list[int]]:
+def _window(rank: int, kernel: int, stride: int, padding: int) -> dict[str, Any]:
     return {
         "kernel_shape": [kernel] * rank,
         "strides": [stride] * rank,
