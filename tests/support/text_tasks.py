@@ -155,19 +155,14 @@ def _check_reranking(model, checkpoint, inputs, limits, exact):
 
 def _windows(tokenizer, texts, length, overlap):
     """Each window's inputs, its rows of the last text, and which tokens of that text they are."""
-    encoded = tokenizer(
-        *texts,
-        truncation="only_second" if len(texts) == 2 else True,
-        max_length=length,
-        stride=overlap,
-        return_overflowing_tokens=True,
-    )
-    first = 0
-    for index in range(len(encoded["input_ids"])):
-        inputs = {key: torch.tensor([encoded[key][index]]) for key in tokenizer.model_input_names}
-        rows = np.flatnonzero([text == len(texts) - 1 for text in encoded.sequence_ids(index)])
-        yield inputs, rows, first + np.arange(len(rows))
-        first += len(rows) - overlap
+    whole = tokenizer(*texts)  # tokenizers 0.23.2 gives only the first overflowing window
+    is_last = np.array([text == len(texts) - 1 for text in whole.sequence_ids()])
+    places, room = np.flatnonzero(is_last), length - (~is_last).sum()
+    for first in range(0, max(len(places) - overlap, 1), room - overlap):
+        tokens = np.arange(first, min(first + room, len(places)))
+        kept = np.sort([*np.flatnonzero(~is_last), *places[tokens]])
+        inputs = {key: torch.tensor([whole[key]])[:, kept] for key in tokenizer.model_input_names}
+        yield inputs, np.flatnonzero(is_last[kept]), tokens
 
 
 def _entities(reference, text, aggregation):
