@@ -79,6 +79,8 @@ def tokenizer_section(tokenizer: Any) -> bytes:
     pipeline = json.loads(tokenizer.backend_tokenizer.to_str())
     model = pipeline["model"]
     tokens = _tokens(model)
+    # transformers warns on decoding with a setting that it ignores.
+    cleans_up = tokenizer.clean_up_tokenization_spaces = _cleans_up(tokenizer, model)
     section = _pack(
         {
             "version": _VERSION,
@@ -90,7 +92,7 @@ def tokenizer_section(tokenizer: Any) -> bytes:
             "pre_tokenizer": list(steps.pre_tokenizer_steps(pipeline["pre_tokenizer"])),
             "truncate_left": tokenizer.truncation_side == "left",
             **steps.post_processing(pipeline["post_processor"]),
-            "decoder": list(steps.decoder_steps(pipeline["decoder"], _cleans_up(tokenizer, model))),
+            "decoder": list(steps.decoder_steps(pipeline["decoder"], cleans_up)),
         }
     )
     _check(section, tokenizer)
