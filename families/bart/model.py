@@ -1,14 +1,20 @@
 """BART: an encoder and a decoder of post-norm layers, with learned positions."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
+
+import numpy as np
 
 from trtmc.bundle import BundleWriter
 from trtmc.checkpoint import Checkpoint, Size, Weights
 from trtmc.checkpoint.tying import embedding_and_head
+from trtmc.errors import Error
 from trtmc.graph import DecoderStep, EncoderStep, Graph, Tensor, ops
 from trtmc.request import BuildRequest
+from trtmc.text.heads import add_text_classifier, label_count
 from trtmc.weight import Weight
 
 Attend = Callable[[Tensor, Tensor, Tensor, int], Tensor]
@@ -39,12 +45,25 @@ class BartConfig:
     static_position_embeddings: Literal[False] = False
 
 
+@dataclass(frozen=True)
+class ClassifierTokens:
+    decoder_start_token_id: int = 2
+    eos_token_id: int = 2
+
+
 def build(request: BuildRequest, writer: BundleWriter) -> None:
     checkpoint = Checkpoint(request)
     config = checkpoint.config(BartConfig)
     root = checkpoint.weights
     model = root if root.has("encoder") else root / "model"
+    add = add_generator if "text-generation" in request.tasks else add_classifier
+    add(writer, checkpoint, model, config)
 
+
+def add_generator(
+    writer: BundleWriter, checkpoint: Checkpoint, model: Weights, config: BartConfig
+) -> None:
+    request, root = checkpoint.request, checkpoint.weights
     limit = config.max_position_embeddings
     source = EncoderStep(Graph("decoder.context", request), limit)
     step = DecoderStep(Graph("decoder", request), limit, context=source)
@@ -63,6 +82,33 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     writer.add_tokenizer(checkpoint)
     writer.add_generation(checkpoint, encoder_decoder=True)
     writer.add_engine(step.graph)
+
+
+def add_classifier(
+    writer: BundleWriter, checkpoint: Checkpoint, model: Weights, config: BartConfig
+) -> None:
+    """The decoder reads the same text one token later, so both stacks are one packed graph."""
+    tokens = checkpoint.config(ClassifierTokens)
+    special = (tokens.decoder_start_token_id, tokens.eos_token_id)
+    if not all(0 <= token < config.vocab_size for token in special):
+        raise Error(
+            f"decoder_start_token_id and eos_token_id are {special[0]} and {special[1]} in "
+            f"config.json; expected 0 to {config.vocab_size - 1}"
+        )
+    graph = Graph("encoder", checkpoint.request)
+    step = EncoderStep(graph, config.max_position_embeddings)
+    encoded = encode(step, model, config)
+    # For earlier keys, the query's own, and later ones.
+    hide_later = np.tile(np.array([0, 0, -1e30], np.float32), (config.decoder_attention_heads, 1))
+    causal = partial(step.attention, relative_bias=Weight.of("causal_bias", hide_later))
+    x = embed(graph.input("decoder_tokens", ("tokens",)), step.positions, model, "decoder", config)
+    x = step.pool(decode(x, encoded, model, config, causal, step.attention), "lasttoken")
+
+    head = checkpoint.weights / "classification_head"
+    x = ops.linear(x, head / "dense", x.width, bias=True).unary("Tanh")
+    logits = ops.linear(x, head / "out_proj", label_count(checkpoint), bias=True)
+    writer.add("start_and_end", struct.pack("<2i", *special))
+    add_text_classifier(writer, checkpoint, logits, config.vocab_size)
 
 
 def table(model: Weights, own: Weights, config: BartConfig) -> Weights:

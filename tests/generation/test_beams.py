@@ -67,6 +67,7 @@ def tokens(model, count, **options):
     return [it.token_ids for it in model.generate_batch(PROMPTS, max_new_tokens=count, **options)]
 
 
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
 @pytest.mark.parametrize("seed", range(40))
 def test_any_settings_give_transformers_tokens(tmp_path, seed):
     rng = random.Random(seed)

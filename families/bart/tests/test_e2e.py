@@ -1,6 +1,12 @@
 import pytest
 import torch
-from transformers import BartConfig, BartForConditionalGeneration, BartModel
+from transformers import (
+    AutoTokenizer,
+    BartConfig,
+    BartForConditionalGeneration,
+    BartForSequenceClassification,
+    BartModel,
+)
 
 import trtmc
 from support import families
@@ -64,6 +70,31 @@ def test_a_checkpoint_without_a_head_generates_with_its_embedding(tmp_path):
     check(tiny(tmp_path, BartModel), families.CPU)
 
 
+@torch.no_grad()
+def check_classifier(checkpoint, inputs, tmp_path, target):
+    reference = BartForSequenceClassification.from_pretrained(checkpoint)
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    model = families.load(checkpoint, tmp_path, target)
+    results = model.classify(inputs, top_k=3, logits=True)
+    for given, predictions in zip(inputs, results, strict=True):
+        texts = given if isinstance(given, tuple) else (given,)
+        expected = reference(tokenizer(*texts, return_tensors="pt")["input_ids"]).logits[0]
+        ours = sorted(predictions, key=lambda it: it.index)
+        assert [it.label for it in ours] == [reference.config.id2label[i] for i in range(3)]
+        scores = [it.score for it in ours]
+        families.assert_within(scores, expected, families.thresholds(__file__, target))
+    return model
+
+
+@pytest.mark.parametrize("target", families.TARGETS + families.HALF_TARGETS)
+def test_a_classifier_matches_transformers(tmp_path, target):
+    folder = tiny(tmp_path, BartForSequenceClassification, decoder_start_token_id=5)
+    inputs = ["a", ("It rains.", "The street is wet."), "long " * 14]
+    model = check_classifier(folder, inputs, tmp_path, target)
+    with pytest.raises(trtmc.Error, match=f"ends with the token id 9; expected {EOS}"):
+        model.classify([[BOS, EOS, 9]])
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -84,4 +115,8 @@ def test_what_is_not_implemented_fails_the_build_by_name(tmp_path, change, named
 @pytest.mark.parametrize("target", families.TARGETS)
 @pytest.mark.parametrize("case", families.manifests(__file__))
 def test_real_checkpoint_matches_transformers(tmp_path, case, target):
-    families.check_encoder_decoder_text(case, tmp_path, target)
+    if case["task"] == "text-generation":
+        families.check_encoder_decoder_text(case, tmp_path, target)
+    else:
+        pairs = [(it["text"], it["text_pair"]) for it in case["inputs"]]
+        check_classifier(case["checkpoint"], pairs, tmp_path, target)
