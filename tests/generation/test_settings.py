@@ -53,6 +53,7 @@ def test_a_setting_changes_greedy_tokens_as_in_transformers(name, usual, tmp_pat
 
 def test_sampling_defaults_and_default_lengths_are_ignored(usual, tmp_path):
     settings = {"do_sample": True, "temperature": 5.0, "top_k": 20, "max_length": 8, "num_beams": 1}
+    settings |= {"max_new_tokens": 1e3, "bos_token_id": 9999}  # an encoder-decoder's concern
     model = chat_model.load(chat_model.save(tmp_path, **settings))
     assert model.generate(PROMPTS[0]).token_ids[:COUNT] == usual[0]
 

@@ -149,13 +149,7 @@ class BundleWriter:
     def add_generation(self, checkpoint: Checkpoint, encoder_decoder: bool = False) -> None:
         from trtmc.text.generation import generation_section
 
-        section = generation_section(checkpoint.folder)
-        if encoder_decoder and section["start_token"] is None:
-            raise Error(
-                f"{checkpoint.folder} does not say which token its decoder starts with; "
-                "set decoder_start_token_id in generation_config.json"
-            )
-        self.add_json("generation", section)
+        self.add_json("generation", generation_section(checkpoint.folder, encoder_decoder))
 
     def commit(
         self, request: BuildRequest, family: str, model: str = "", revision: str | None = None

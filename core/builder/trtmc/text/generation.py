@@ -27,11 +27,11 @@ _UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
 }
 
 
-def generation_section(model_dir: Path) -> dict[str, Any]:
+def generation_section(model_dir: Path, encoder_decoder: bool = False) -> dict[str, Any]:
     """Read generation_config.json, or config.json in its absence, as transformers does.
 
-    Sampling defaults are left out: the caller of `generate` chooses those. Only an encoder-decoder
-    follows `start_token` and `max_length`.
+    Sampling defaults are left out: the caller of `generate` chooses those. So are default lengths,
+    unless the model is an encoder-decoder.
     """
     path = model_dir / "generation_config.json"
     if not path.exists():
@@ -55,8 +55,14 @@ def generation_section(model_dir: Path) -> dict[str, Any]:
     end_tokens = tokens("eos_token_id")
     bad_words = get("bad_words_ids", [], _is_words, "a list of lists of token ids")
     stop = get("stop_strings", [], _is_strings, "strings that are not empty")
-    most = count("max_new_tokens", None)
-    start = tokens("decoder_start_token_id") or tokens("bos_token_id")
+    start = max_length = None
+    if encoder_decoder:
+        start = min(tokens("decoder_start_token_id") or tokens("bos_token_id"), default=None)
+        if start is None:
+            raise Error(f"{path} names no token to start with; set decoder_start_token_id there")
+        # As in transformers, max_new_tokens wins. It does not count the start token.
+        most = count("max_new_tokens", None)
+        max_length = count("max_length", None) if most is None else min(most + 1, 2**31 - 1)
     return {
         "end_tokens": end_tokens,
         "suppress_tokens": tokens("suppress_tokens"),
@@ -71,9 +77,8 @@ def generation_section(model_dir: Path) -> dict[str, Any]:
         # transformers never bans an end token on its own.
         "bad_words": [word for word in bad_words if len(word) > 1 or word[0] not in end_tokens],
         "stop": _listed(stop),
-        "start_token": min(start, default=None),
-        # As in transformers, max_new_tokens wins. It does not count the start token.
-        "max_length": count("max_length", None) if most is None else min(most + 1, 2**31 - 1),
+        "start_token": start,
+        "max_length": max_length,
         "num_beams": get("num_beams", 1, lambda value: _is_int(value) and value > 0, "1 or more"),
         "length_penalty": get("length_penalty", 1.0, _is_number, "a number"),
         "early_stopping": get("early_stopping", False, _is_stopping, 'true, false or "never"'),
