@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import trtmc
-from support import cli, toy
+from support import cli, task_bundles, toy
 
 
 @dataclass(frozen=True)
@@ -105,3 +105,14 @@ def toy_model(tmp_path_factory, monkeypatch, cache_folder):
     toy.write_family(root / "families")
     monkeypatch.setenv("TRTMC_FAMILY_PATH", str(root / "families"))
     return toy.write_checkpoint(root / "model")
+
+
+@pytest.fixture
+def task(tmp_path_factory):
+    """Gives a task's tiny bundle, and that bundle as Python loads it."""
+
+    def both(name):
+        bundle = task_bundles.bundle(tmp_path_factory, name)
+        return bundle, trtmc.load(bundle)
+
+    return both

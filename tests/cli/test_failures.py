@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shlex
 import struct
@@ -45,7 +46,7 @@ def earlier(tmp_path, chat):
         ("run M --prompt a --json=yes", "--json takes no value"),
         ("run M --prompt a --messages b", "exclude each other"),
         ("run M --prompt a --system b --no-chat-template", "exclude each other"),
-        ("run M --prompt a --image cat.png", "--image is not supported"),
+        ("run M --prompt a --num-beams 0", "--num-beams is '0'"),
         ("run M --prompt a --max-new-tokens 0", "--max-new-tokens is '0'"),
         ("run M --prompt a --max-new-tokens 3000000000", "to 2147483647"),
         ("run M --prompt a --max-new-tokens 2 --min-new-tokens 3", "--min-new-tokens is 3"),
@@ -63,6 +64,19 @@ def earlier(tmp_path, chat):
         ("embed M", "add --text"),
         ("embed M --text a --threads -1", "--threads is '-1'"),
         ("encode M --text a --top-k 1", "encode has no flag --top-k"),
+        ("embed M --text a --input .", "exclude each other"),
+        ("encode M --text a -o x.npy", "ends in .jsonl"),
+        ("classify M", "--image FILE"),
+        ("classify M --text a --text b --text-pair c", "as many of each"),
+        ("classify M --text a --top-k 1 -o x.npy", "leave --top-k out"),
+        ("tag M --text a --aggregation last", "expected none or simple"),
+        ("answer M --question a", "--context TEXT"),
+        ("rerank M --document a", "add --query"),
+        ("transcribe M talk.wav", "--input FILE"),
+        ("transcribe M --input . --format srt -o x.vtt", "the name decides"),
+        ("transcribe M --input . --format srt --no-timestamps", "need timestamps"),
+        ("forecast M --input . --quantiles 10,90", "between 0 and 1"),
+        ("forecast M --input . --plot x.png", "ends in .svg"),
         ("build M", "-o/--output"),
         ("build M -o x.bundle --precison fp32", "did you mean --precision?"),
         ("build M -o x.bundle --quantization int8", "--quantization int8 is not supported"),
@@ -80,8 +94,18 @@ def test_a_usage_error_comes_before_any_download_or_build(line, cause, cache_fol
     assert not list(cache_folder.iterdir())
 
 
-def test_a_missing_messages_file_comes_before_any_download_or_build(cache_folder):
-    assert "cannot read gone" in message(installed("run", "M", "--messages=gone", cwd=cache_folder))
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run M --messages gone",
+        "run M --prompt a --image gone",
+        "transcribe M --input gone",
+        "answer M --question a --context-file gone",
+        "embed M --text a -o gone/x.npy",
+    ],
+)
+def test_a_missing_file_comes_before_any_download_or_build(line, cache_folder):
+    assert re.match("cannot (read|write) gone", message(installed(*line.split(), cwd=cache_folder)))
     assert not list(cache_folder.iterdir())
 
 

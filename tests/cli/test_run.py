@@ -135,7 +135,7 @@ def test_checking_the_arguments_does_not_use_up_the_input(chat, tmp_path, name):
         (b"[]", "holds no messages"),
         (b'["Hi"]', "has no role"),
         (b'[{"role": "user", "text": "Hi"}]', "has no text as its content"),
-        (b"[" * 100_000 + b"]" * 100_000, "has no role"),
+        (b"[" * 100_000 + b"]" * 100_000, "nested more than 200 deep"),
         ('[\n"crème"]'.encode("latin-1"), "is not UTF-8 or UTF-16 text, from line 2"),
         (b'["\xc0\xaf \xed\xa0\x80"]', "is not UTF-8"),
         ("[]".encode("utf-32"), "is not UTF-8"),

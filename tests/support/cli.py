@@ -62,3 +62,7 @@ def interrupt(process):
     process.wait(TIMEOUT)
     output, errors = process.communicate()
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]

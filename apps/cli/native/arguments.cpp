@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <filesystem>
 #include <numeric>
 
 #include "console.h"
-#include "text_file.h"
+#include "encoding.h"
 
 namespace trtmc::cli {
 namespace {
@@ -69,7 +70,8 @@ std::size_t edit_distance(std::string_view first, std::string_view second) {
 
 [[noreturn]] void refuse_word(const Command& command, std::string_view word) {
   std::string remedy = "leave it out";
-  for (const std::string_view flag : {"--prompt", "--text"}) {
+  if (find_flag(command, "--input") != nullptr) remedy = "give a file as in --input FILE";
+  for (const std::string_view flag : {"--prompt", "--text", "--question", "--query"}) {
     if (find_flag(command, flag) != nullptr) {
       remedy = "give text in quotes, as in " + std::string(flag) + " \"some words\"";
     }
@@ -85,8 +87,15 @@ Arguments::Arguments(const Command& command, std::span<const std::string_view> w
   bool flags_ended = false;
   for (std::size_t i = 0; i < words.size(); ++i) {
     if (flags_ended || !words[i].starts_with('-') || words[i] == "-") {
-      if (model_) refuse_word(command, words[i]);
-      model_ = i;
+      std::error_code ignored;
+      if (!model_) {
+        model_ = i;
+      } else if (!given_.empty() && find_flag(command, given_.back().flag)->takes_files &&
+                 std::filesystem::exists(words[i], ignored)) {
+        given_.push_back({given_.back().flag, words[i]});
+      } else {
+        refuse_word(command, words[i]);
+      }
     } else if (words[i] == "--") {
       flags_ended = true;
     } else if (words[i] == "--help" || words[i] == "-h") {
@@ -104,16 +113,23 @@ Arguments::Arguments(const Command& command, std::span<const std::string_view> w
 
 std::size_t Arguments::read_flag(const Command& command, std::size_t index) {
   const std::string_view word = words_[index];
-  const std::string_view name = word.substr(0, word.find('='));
+  const std::string_view written = word.substr(0, word.find('='));
+  const std::string_view name = written == "-o" ? "--output" : written;
   const Flag* flag = find_flag(command, name);
-  if (flag == nullptr) refuse_flag(command, name);
+  if (flag == nullptr) refuse_flag(command, written);
   if (!flag->repeats && has(name)) fail<UsageError>(name, " is given twice; keep one");
 
   std::size_t last = index;
   std::string_view value;
-  if (name.size() < word.size()) {
+  if (written.size() < word.size()) {
     if (flag->value.empty()) fail<UsageError>(name, " takes no value; write it alone");
-    value = word.substr(name.size() + 1);
+    value = word.substr(written.size() + 1);
+  } else if (flag->value.starts_with('[')) {
+    // Before the model, the next word may be the model; a value ends as its name in the help does.
+    const std::string_view next = index + 1 < words_.size() ? words_[index + 1] : "-";
+    const std::string_view name_in_help = flag->value.substr(1, flag->value.size() - 2);
+    const bool fits = model_ || next.ends_with(name_in_help.substr(name_in_help.find('.')));
+    if (!next.starts_with('-') && fits) value = words_[++last];
   } else if (!flag->value.empty()) {
     ++last;
     // Text may start with dashes, but a flag's own name means that the value was forgotten.
@@ -136,16 +152,39 @@ std::optional<std::string_view> Arguments::value(std::string_view flag) const {
   return found->value;
 }
 
-std::vector<std::string> Arguments::texts(std::string_view flag) const {
-  std::vector<std::string> values;
+std::vector<std::string> Arguments::values(std::string_view flag) const {
+  std::vector<std::string> found;
   for (const Given& given : given_) {
-    if (given.flag != flag) continue;
-    if (const std::size_t valid = utf8_prefix(given.value); valid < given.value.size()) {
+    if (given.flag == flag) found.emplace_back(given.value);
+  }
+  return found;
+}
+
+std::vector<std::string> Arguments::texts(std::string_view flag) const {
+  std::vector<std::string> found = values(flag);
+  for (const std::string& text : found) {
+    if (const std::size_t valid = utf8_prefix(text); valid < text.size()) {
       fail<UsageError>(flag, " is not UTF-8 from byte ", valid, "; convert it to UTF-8");
     }
-    values.emplace_back(given.value);
   }
-  return values;
+  return found;
+}
+
+std::optional<std::size_t> Arguments::choice(
+    std::string_view flag, std::initializer_list<std::string_view> choices) const {
+  const auto word = value(flag);
+  if (!word) return {};
+  const auto* found = std::ranges::find(choices, *word);
+  if (found != choices.end()) return found - choices.begin();
+  std::string expected;
+  for (const std::string_view one : choices) expected += join(expected.empty() ? "" : " or ", one);
+  fail<UsageError>(flag, " is '", *word, "'; expected ", expected);
+}
+
+void Arguments::exclude(std::string_view first, std::string_view second) const {
+  if (has(first) && has(second)) {
+    fail<UsageError>(first, " and ", second, " exclude each other; keep one");
+  }
 }
 
 std::optional<std::string> Arguments::text(std::string_view flag) const {
@@ -163,7 +202,8 @@ std::string help_of(const Command& command) {
   std::vector<Row> rows;
   rows.reserve(command.flags.size());
   for (const Flag& flag : command.flags) {
-    rows.push_back({join("  ", flag.name, " ", flag.value), std::string(flag.help)});
+    rows.push_back({join(flag.name == "--output" ? "  -o, " : "  ", flag.name, " ", flag.value),
+                    std::string(flag.help)});
   }
   return join("usage: trtmc ", command.name, " MODEL [flags]\n\n", command.summary, ".\n",
               command.details, "\n\nflags:\n", table(rows),

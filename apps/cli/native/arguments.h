@@ -16,9 +16,11 @@ namespace trtmc::cli {
 
 struct Flag {
   std::string_view name;
-  std::string_view value;  ///< its name in the help; empty for a switch
+  std::string_view value;  ///< its name in the help; empty for a switch, [X] if optional
   std::string_view help;
   bool repeats = false;
+  /// Further words that name files are its values too, as a shell pattern gives them.
+  bool takes_files = false;
 };
 
 class Arguments;
@@ -27,8 +29,8 @@ using Action = std::function<void(const Bundle&)>;
 struct Command {
   std::string_view name;
   std::string_view summary;
-  std::string_view task;     ///< what the bundle must have, if anything
-  std::string_view details;  ///< for the help, with examples
+  std::vector<std::string_view> tasks;  ///< the bundle must have one, if there are any
+  std::string_view details;             ///< for the help, with examples
   std::vector<Flag> flags;
   /// Checks all that needs no bundle. It has no effects, since a build may come before the action.
   Action (*prepare)(const Arguments&) = nullptr;
@@ -48,9 +50,15 @@ class Arguments {
 
   bool has(std::string_view flag) const { return value(flag).has_value(); }
   std::optional<std::string_view> value(std::string_view flag) const;
+  std::vector<std::string> values(std::string_view flag) const;
   /// Every value of the flag. Each must be UTF-8.
   std::vector<std::string> texts(std::string_view flag) const;
   std::optional<std::string> text(std::string_view flag) const;
+  /// The index of the flag's value among `choices`.
+  std::optional<std::size_t> choice(std::string_view flag,
+                                    std::initializer_list<std::string_view> choices) const;
+  /// Throws if both are given.
+  void exclude(std::string_view first, std::string_view second) const;
 
   template <class T>
   std::optional<T> integer(std::string_view flag, T low,

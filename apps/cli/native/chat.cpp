@@ -4,7 +4,7 @@
 
 #include "answer.h"
 #include "console.h"
-#include "text_file.h"
+#include "encoding.h"
 #include "trtmc/error.h"
 
 namespace trtmc::cli {

@@ -1,6 +1,7 @@
 #include "console.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,7 +9,9 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <iomanip>
 
+#include "encoding.h"
 #include "trtmc/error.h"
 
 namespace trtmc::cli {
@@ -16,8 +19,9 @@ namespace {
 
 constexpr int kSignalled = 128;  // shells report a signal as this plus its number
 
-enum class Interrupt { kEnds, kHeld, kArrived };
+enum class Interrupt { kEnds, kHeld, kArrived, kEnding };
 std::atomic<Interrupt> interrupt_state = Interrupt::kEnds;
+std::atomic<const char*> last_words = "";
 
 // Gives 0 or the error's number. Safe in a signal handler.
 int write_all(int file, std::string_view text) {
@@ -35,12 +39,23 @@ int write_all(int file, std::string_view text) {
   return 0;
 }
 
-void on_interrupt(int number) {
-  Interrupt held = Interrupt::kHeld;
-  if (interrupt_state.compare_exchange_strong(held, Interrupt::kArrived)) return;
+[[noreturn]] void end_interrupted() {
   if (::isatty(STDERR_FILENO) != 0) tell("\n");
-  tell("trtmc: interrupted\n");
-  ::_exit(kSignalled + number);
+  tell("trtmc: interrupted");
+  tell(last_words.load());
+  tell("\n");
+  ::_exit(kSignalled + SIGINT);
+}
+
+// It may run on any thread.
+void on_interrupt(int /*number*/) {
+  Interrupt state = interrupt_state;
+  const auto next = [&] {
+    return state == Interrupt::kHeld ? Interrupt::kArrived : Interrupt::kEnding;
+  };
+  while (!interrupt_state.compare_exchange_weak(state, next())) {
+  }
+  if (state != Interrupt::kHeld) end_interrupted();
 }
 
 void on_lost_mapping(int /*number*/) {
@@ -61,13 +76,14 @@ std::string table(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], character_count(row[i]));
   }
   std::string text;
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       text += row[i];
-      if (i + 1 < row.size()) text.append(widths[i] + 2 - row[i].size(), ' ');
+      if (i + 1 < row.size()) text.append(widths[i] + 2 - character_count(row[i]), ' ');
     }
     text += '\n';
   }
@@ -100,5 +116,31 @@ void handle_signals() {
 HeldInterrupt::HeldInterrupt() { interrupt_state = Interrupt::kHeld; }
 HeldInterrupt::~HeldInterrupt() { interrupt_state = Interrupt::kEnds; }
 bool HeldInterrupt::arrived() const { return interrupt_state == Interrupt::kArrived; }
+
+DelayedInterrupt::DelayedInterrupt() {
+  Interrupt state = Interrupt::kEnds;
+  is_outermost_ = interrupt_state.compare_exchange_strong(state, Interrupt::kHeld);
+  if (state != Interrupt::kEnding) return;
+  for (;;) ::pause();  // another thread is ending the process
+}
+
+DelayedInterrupt::~DelayedInterrupt() {
+  if (is_outermost_ && interrupt_state.exchange(Interrupt::kEnds) == Interrupt::kArrived) {
+    end_interrupted();
+  }
+}
+
+void add_to_interrupt_message(const char* text) { last_words = text; }
+
+std::size_t terminal_width(int file) {
+  winsize size{};
+  return ::ioctl(file, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string decimal(double value) { return join(std::fixed, std::setprecision(4), value); }
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return join(count, " ", noun, count == 1 ? "" : "s");
+}
 
 }  // namespace trtmc::cli

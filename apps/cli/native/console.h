@@ -16,6 +16,11 @@ std::string join(const Parts&... parts) {
   return text.str();
 }
 
+/// With four decimals.
+std::string decimal(double value);
+/// As in "1 file" and "2 files".
+std::string counted(std::size_t count, std::string_view noun);
+
 using Row = std::vector<std::string>;
 /// Lines whose columns are aligned to the left.
 std::string table(const std::vector<Row>& rows);
@@ -26,6 +31,9 @@ void print(std::string_view text);
 void tell(std::string_view text);
 /// One line on standard error, after the program's name.
 void note(std::string_view message);
+
+/// In characters; 80 if the file is no terminal.
+std::size_t terminal_width(int file);
 
 /// Makes Ctrl-C end the process with one message, and failed writes errors instead of signals.
 void handle_signals();
@@ -40,5 +48,20 @@ class HeldInterrupt {
 
   bool arrived() const;
 };
+
+/// A Ctrl-C that arrives while it lives ends the process only afterwards.
+class DelayedInterrupt {
+ public:
+  DelayedInterrupt();
+  ~DelayedInterrupt();
+  DelayedInterrupt(const DelayedInterrupt&) = delete;
+  DelayedInterrupt& operator=(const DelayedInterrupt&) = delete;
+
+ private:
+  bool is_outermost_ = false;
+};
+
+/// `text` must live until the next call.
+void add_to_interrupt_message(const char* text);
 
 }  // namespace trtmc::cli

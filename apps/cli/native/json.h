@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "trtmc/tensor.h"
 
@@ -17,6 +18,8 @@ namespace trtmc::cli::json {
 std::string string(std::string_view text);
 /// The shortest form that reads back as the same float32.
 std::string number(float value);
+/// Likewise for a float64.
+std::string precise(double value);
 std::string tokens(std::span<const Token> ids);
 /// A list of rows.
 std::string matrix(const Array<float>& values);
@@ -30,6 +33,21 @@ std::string list(const Items& items, Write write) {
   text += ']';
   return text;
 }
+
+struct Value {
+  std::string key;        ///< in an object
+  std::string json;       ///< the value as JSON
+  std::string_view type;  ///< such as "string", "array" or "null"
+  std::string text;       ///< of a string
+};
+
+/// The members of an object or the items of an array, as `type` asks. Other text is an error that
+/// calls it `name`.
+std::vector<Value> parts(std::string_view text, std::string_view type, const std::string& name);
+
+/// Leaves {"type": "image"} of each image part, and gives their paths; an empty one for a part
+/// that names no file.
+std::vector<std::string> take_images(std::string& messages, const std::string& name);
 
 bool is_valid(std::string_view text);
 /// Throws unless `text`, from the file called `name`, is an array of chat messages.

@@ -33,18 +33,27 @@ bool names_bundle(const fs::path& model) {
          (fs::exists(model, ignored) || model.extension() == ".bundle");
 }
 
-void check_task(std::span<const Command> commands, const Command& command, const Bundle& bundle) {
-  const auto has = [&](const Command& other) {
-    return std::ranges::find(bundle.tasks(), other.task) != bundle.tasks().end();
-  };
-  if (command.task.empty() || has(command)) return;
-  try {
-    require_task(bundle, command.task);
-  } catch (const Error& error) {
-    const auto suitable = std::ranges::find_if(commands, has);
-    if (suitable == commands.end()) throw;
-    fail(error.what(), ", or `trtmc ", suitable->name, "` with this one");
+bool runs(const Command& command, std::string_view task) {
+  return std::ranges::find(command.tasks, task) != command.tasks.end();
+}
+
+void check_task(std::span<const Command> commands, const Bundle& bundle,
+                std::span<const std::string_view> wanted) {
+  const auto& tasks = bundle.tasks();
+  if (wanted.empty() || std::ranges::find_first_of(tasks, wanted) != tasks.end()) return;
+  std::string has;
+  std::string suitable;
+  for (const std::string& task : tasks) {
+    has += join(has.empty() ? "" : ", ", task);
+    for (const Command& command : commands) {
+      if (runs(command, task))
+        suitable += join(suitable.empty() ? ", or " : " or ", "`trtmc ", command.name, "`");
+    }
   }
+  std::string lacks;
+  for (const std::string_view task : wanted) lacks += join(lacks.empty() ? "" : " or ", task);
+  fail(bundle.path().string(), " is built for ", has, ", not for ", lacks,
+       "; use a model that has that task", suitable, suitable.empty() ? "" : " with this one");
 }
 
 void execute(std::span<const Command> commands, const Command& command,
@@ -65,18 +74,28 @@ void execute(std::span<const Command> commands, const Command& command,
     return;
   }
   if (!build_indices.empty()) {
+    if (const auto task = arguments.value("--task")) {
+      try {
+        check_task(commands, Bundle(model), {&*task, 1});
+      } catch (const Error& error) {
+        fail<UsageError>(model, " is a bundle, so it takes no --task; ", error.what());
+      }
+    }
     const std::string_view word = words[build_indices.front()];
     fail<UsageError>(model, " is a bundle, so it takes no ", word.substr(0, word.find('=')),
                      "; give build flags with a Hub id or a checkpoint folder");
   }
   if (plan_only) return;
   const Bundle bundle(model);
-  check_task(commands, command, bundle);
+  check_task(commands, bundle, command.tasks);
   action(bundle);
 }
 
 void dispatch(std::span<const std::string_view> words) {
-  const std::vector commands{run_command(), tokenize_command(), embed_command(), encode_command(),
+  const std::vector commands{run_command(),        embed_command(),    encode_command(),
+                             classify_command(),   tag_command(),      answer_command(),
+                             fill_mask_command(),  rerank_command(),   extract_features_command(),
+                             transcribe_command(), forecast_command(), tokenize_command(),
                              inspect_command()};
   const bool plan_only = !words.empty() && words.front() == "--plan";
   if (plan_only) words = words.subspan(1);

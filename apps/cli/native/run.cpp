@@ -1,8 +1,12 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <set>
 
 #include "answer.h"
+#include "batch.h"
 #include "chat.h"
 #include "commands.h"
 #include "console.h"
@@ -13,6 +17,8 @@
 
 namespace trtmc::cli {
 namespace {
+
+constexpr std::size_t kPromptGroup = 64;
 
 std::string template_value(const std::string& text) {
   // As text, Python's False would count as true.
@@ -56,7 +62,18 @@ GenerationOptions generation_options(const Arguments& arguments) {
       .stop = arguments.texts("--stop"),
       .system = arguments.text("--system"),
       .chat_template = !arguments.has("--no-chat-template"),
-      .template_args = template_arguments(arguments)};
+      .template_args = template_arguments(arguments),
+      .num_beams = arguments.integer("--num-beams", 1),
+      .length_penalty =
+          arguments.number("--length-penalty", "such as 0.6", [](float) { return true; })};
+  for (const std::string& path : arguments.values("--image")) {
+    refuse_url(path);
+    if (::access(path.c_str(), R_OK) != 0) {
+      const int error = errno;
+      fail("cannot read ", path, ": ", std::strerror(error), "; give an image file");
+    }
+    options.images.emplace_back(std::filesystem::path(path));
+  }
   if (most && options.min_new_tokens > most) {
     fail<UsageError>("--min-new-tokens is ", *options.min_new_tokens,
                      "; expected at most --max-new-tokens, which is ", *most);
@@ -68,26 +85,39 @@ GenerationOptions generation_options(const Arguments& arguments) {
 }
 
 void check_combinations(const Arguments& arguments) {
-  if (arguments.has("--image")) {
-    fail<UsageError>("--image is not supported: no family takes images yet; leave it out");
-  }
-  const auto exclude = [&](std::string_view first, std::string_view second) {
-    if (arguments.has(first) && arguments.has(second)) {
-      fail<UsageError>(first, " and ", second, " exclude each other; keep one");
-    }
-  };
-  exclude("--prompt", "--messages");
+  arguments.exclude("--prompt", "--messages");
+  arguments.exclude("--prompt", "--input");
+  arguments.exclude("--messages", "--input");
   for (const std::string_view flag : {"--messages", "--system", "--template-arg"}) {
-    exclude(flag, "--no-chat-template");
+    arguments.exclude(flag, "--no-chat-template");
+  }
+  if (arguments.has("--output") && !arguments.has("--input") && !arguments.has("--prompt")) {
+    fail<UsageError>(
+        "--output needs --input or --prompt; to save another answer, use --json > FILE");
   }
 }
 
-Prompt messages_prompt(std::string text, const TextFile& file) {
-  json::check_messages(text, file.name());
-  return MessagesJson{std::move(text)};
+// Parts without a path take the images of `options` in turn.
+GenerationRequest messages_request(std::string text, const std::string& name,
+                                   const std::string& file, GenerationOptions options) {
+  json::check_messages(text, name);
+  const std::vector<std::string> paths = json::take_images(text, name);
+  const std::size_t empty = std::ranges::count(paths, "");
+  if (empty < paths.size()) {
+    if (empty != options.images.size()) {
+      fail(name, " has ", counted(empty, "image part"), " without a path, for ",
+           counted(options.images.size(), "other image"), "; give each image in its own part");
+    }
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      if (paths[i].empty()) continue;
+      options.images.insert(options.images.begin() + static_cast<std::ptrdiff_t>(i),
+                            std::filesystem::path(resolve_path(paths[i], file)));
+    }
+  }
+  return {MessagesJson{std::move(text)}, std::move(options)};
 }
 
-Prompt piped_prompt(std::string text, const TextFile& /*file*/) {
+std::string piped_prompt(std::string text) {
   if (text.ends_with('\n')) text.pop_back();  // `echo Hi` means the same as --prompt Hi
   if (text.empty()) {
     fail<UsageError>("there is no prompt, and standard input is empty; give --prompt TEXT or ",
@@ -96,9 +126,12 @@ Prompt piped_prompt(std::string text, const TextFile& /*file*/) {
   return text;
 }
 
-// What gives the prompt; empty for a chat on the terminal.
-std::function<Prompt()> prompt_source(const Arguments& arguments) {
-  if (const auto text = arguments.text("--prompt")) return [text] { return *text; };
+// What gives the request; empty for a chat on the terminal.
+std::function<GenerationRequest()> request_source(const Arguments& arguments,
+                                                  const GenerationOptions& options) {
+  if (const auto text = arguments.text("--prompt")) {
+    return [=] { return GenerationRequest{*text, options}; };
+  }
   const auto messages = arguments.value("--messages");
   if (!messages && ::isatty(STDIN_FILENO) != 0) {
     if (arguments.has("--json")) {
@@ -107,9 +140,28 @@ std::function<Prompt()> prompt_source(const Arguments& arguments) {
     return {};
   }
   const TextFile file(messages.value_or("-"));
-  const auto convert = messages ? messages_prompt : piped_prompt;
-  if (auto text = file.peek()) convert(std::move(*text), file);
-  return [file, convert] { return convert(file.read(), file); };
+  const auto convert = [=, has_messages = messages.has_value()](std::string text) {
+    return has_messages ? messages_request(std::move(text), file.name(), file.name(), options)
+                        : GenerationRequest{piped_prompt(std::move(text)), options};
+  };
+  if (auto text = file.peek()) convert(std::move(*text));
+  return [file, convert] { return convert(file.read()); };
+}
+
+GenerationRequest request_of(const Item& item, GenerationOptions options) {
+  if (item.has("prompt") == item.has("messages")) {
+    fail(R"(it needs either a "prompt" or "messages"; give one of them)");
+  }
+  const auto add_image = [&](const std::string& path) {
+    options.images.emplace_back(std::filesystem::path(resolve_path(path, item.list)));
+  };
+  if (item.has("system")) options.system = item["system"];
+  if (item.has("image")) add_image(item["image"]);
+  if (item.has("images")) {
+    for (const json::Value& path : json::parts(item["images"], "array", "it")) add_image(path.text);
+  }
+  if (item.has("prompt")) return {item["prompt"], std::move(options)};
+  return messages_request(item["messages"], R"(its "messages")", item.list, std::move(options));
 }
 
 std::string to_json(const GenerationResult& result) {
@@ -121,22 +173,67 @@ std::string to_json(const GenerationResult& result) {
                        {"decode_ms", json::number(static_cast<float>(result.decode_ms))}});
 }
 
+bool chats(const Bundle& bundle, const GenerationOptions& options) {
+  return options.chat_template && bundle.has(ChatTemplate::kSection);
+}
+
+std::vector<Result> answer_all(TextGeneration& model, Items items, const GenerationOptions& options,
+                               bool is_chat, Form form) {
+  std::vector<GenerationRequest> requests;
+  for (const Item& item : items) requests.push_back(request_of(item, options));
+  std::vector<GenerationResult> answers;
+  try {
+    answers = model.generate_batch(requests);
+  } catch (const UsageError& error) {
+    throw Error(error.what());  // the flags were tried before, so an input is at fault
+  }
+  std::vector<Result> results;
+  for (const GenerationResult& answer : answers) {
+    Result& result =
+        results.emplace_back(Result{form == Form::kJson ? to_json(answer) : answer.text});
+    if (form == Form::kJson) continue;
+    if (!result.body.ends_with('\n')) result.body += '\n';
+    if (was_cut(answer, options)) result.notes = {explain_cut(answer, options, is_chat)};
+  }
+  return results;
+}
+
+Action prepare_batch(const Arguments& arguments, const GenerationOptions& options) {
+  const Schema schema{.fields = {{"prompt", "text"},
+                                 {.name = "messages", .is_array = true},
+                                 {"system"},
+                                 {"image"},
+                                 {.name = "images", .is_array = true}}};
+  Plan plan = plan_inputs(arguments, items_of(arguments, "--prompt", schema), "--input FILE");
+  plan_output(arguments, plan);
+  return [=, loading = load_options(arguments)](const Bundle& bundle) {
+    Batch batch(plan, schema);
+    const auto model = load_task<TextGeneration>(bundle, loading);
+    const GenerationRequest trial{"Hi", options};
+    model->start({&trial, 1});
+    batch.run(kPromptGroup, [&](Items items) {
+      return answer_all(*model, items, options, chats(bundle, options), plan.form);
+    });
+  };
+}
+
 Action prepare(const Arguments& arguments) {
   check_combinations(arguments);
   const GenerationOptions options = generation_options(arguments);
+  if (arguments.has("--input") || arguments.has("--output"))
+    return prepare_batch(arguments, options);
   const LoadOptions loading = load_options(arguments);
-  const auto source = prompt_source(arguments);
+  const auto source = request_source(arguments, options);
   const bool as_json = arguments.has("--json");
   return [=](const Bundle& bundle) {
-    const bool is_chat = options.chat_template && bundle.has(ChatTemplate::kSection);
-    const Prompt prompt = source ? source() : Prompt();
+    const bool is_chat = chats(bundle, options);
+    const GenerationRequest request = source ? source() : GenerationRequest();
     const auto model = load_task<TextGeneration>(bundle, loading);
     if (!source) {
       converse(*model, options, is_chat);
     } else if (as_json) {
-      print(to_json(model->generate(prompt, options)) + "\n");
-    } else if (const auto result = print_answer(*model, {prompt, options});
-               was_cut(result, options)) {
+      print(to_json(model->generate(request.prompt, request.options)) + "\n");
+    } else if (const auto result = print_answer(*model, request); was_cut(result, options)) {
       note(explain_cut(result, options, is_chat));
     }
   };
@@ -147,19 +244,21 @@ Action prepare(const Arguments& arguments) {
 Command run_command() {
   return {.name = "run",
           .summary = "Answer a prompt, or chat",
-          .task = TextGeneration::kName,
+          .tasks = {TextGeneration::kName},
           .details =
               "Without a prompt it chats on a terminal, and otherwise reads standard input.\n"
               "It is greedy unless a sampling flag is given.\n\n"
               "  trtmc run chat.bundle --prompt \"Why is the sky blue?\"\n"
-              "  trtmc run chat.bundle --temperature 0.7 --system \"Answer briefly.\"",
+              "  trtmc run chat.bundle --temperature 0.7 --system \"Answer briefly.\"\n"
+              "  trtmc run vision.bundle --image cat.jpg --prompt \"What is this?\"\n"
+              "  trtmc run chat.bundle --input prompts.txt -o answers.jsonl",
           .flags = with_load_flags({
               {"--prompt", "TEXT", "a user message, or text to continue"},
               {"--messages", "FILE", "a JSON array of chat messages; - is standard input"},
               {"--system", "TEXT", "a system message to put first"},
               {"--template-arg", "K=V", "a chat template variable, JSON or text; repeatable", true},
               {"--no-chat-template", "", "take the prompt as plain text"},
-              {"--image", "FILE", "refused: no family takes images yet", true},
+              {"--image", "FILE", "an image for the prompt; repeatable", true, true},
               {"--max-new-tokens", "N", "default: the model's limit in a chat, else 256"},
               {"--min-new-tokens", "N", "allow no end token before this many"},
               {"--stop", "TEXT", "end before this text; repeatable", true},
@@ -169,7 +268,11 @@ Command run_command() {
               {"--min-p", "X", "drop tokens less than X times as likely as the best"},
               {"--repetition-penalty", "X", "1 is off (default: the checkpoint's)"},
               {"--seed", "N", "make sampling repeatable"},
-              kJsonFlag,
+              {"--num-beams", "N", "above 1, beam search (default: the checkpoint's)"},
+              {"--length-penalty", "X", "a higher one favours longer beams"},
+              kInputFlag,
+              kLinesOutputFlag,
+              kEitherJsonFlag,
           }),
           .prepare = prepare};
 }

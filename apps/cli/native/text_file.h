@@ -6,9 +6,6 @@
 
 namespace trtmc::cli {
 
-/// The length of the longest prefix that is valid UTF-8.
-std::size_t utf8_prefix(std::string_view bytes);
-
 /// A text file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ends.
 /// The path "-" is standard input.
 class TextFile {

@@ -20,6 +20,14 @@ _COMMANDS = {
     "run": ("native", "Answer a prompt, or chat"),
     "embed": ("native", "Give a vector for each text"),
     "encode": ("native", "Give the last hidden state of each token"),
+    "classify": ("native", "Give the best labels of a text or an image"),
+    "tag": ("native", "Find the entities in a text"),
+    "answer": ("native", "Find the answer to a question in a text"),
+    "fill-mask": ("native", "Give the best tokens for each mask in a text"),
+    "rerank": ("native", "Score documents for a query"),
+    "extract-features": ("native", "Give a vector for each image"),
+    "transcribe": ("native", "Turn speech into text or subtitles"),
+    "forecast": ("native", "Predict the next values of a column of a table"),
     "tokenize": ("native", "Show the tokens of a text"),
     "build": ("build", "Turn a Hub id or a checkpoint folder into a bundle"),
     "inspect": ("native", "Show what a bundle holds"),
@@ -27,6 +35,21 @@ _COMMANDS = {
     "deploy": ("deploy", "Write a folder that runs a bundle without Python"),
     "families": ("families", "List the supported kinds of model"),
     "doctor": ("doctor", "Check this installation"),
+}
+
+_COMMAND_OF_TASK = {
+    "text-generation": "run",
+    "embedding": "embed",
+    "encoding": "encode",
+    "text-classification": "classify",
+    "image-classification": "classify",
+    "token-classification": "tag",
+    "question-answering": "answer",
+    "fill-mask": "fill-mask",
+    "reranking": "rerank",
+    "image-features": "extract-features",
+    "transcription": "transcribe",
+    "forecasting": "forecast",
 }
 
 _HELP = """\
@@ -92,11 +115,18 @@ def _names() -> str:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, trtmc.Error):
-        return str(error)
+        return str(error) + _fitting_commands(str(error))
     if isinstance(error, MemoryError):
         return "out of memory; free some, or use a smaller model"
     cause = str(error).strip().partition("\n")[0]
     return f"unexpected {type(error).__name__}: {cause}; set TRTMC_DEBUG=1 to see where"
+
+
+def _fitting_commands(message: str) -> str:
+    """The builder refuses a --task by listing the model's tasks; it does not know the commands."""
+    tasks = message.rpartition(" has: ")[2].split(", ") if message.startswith("--task is") else []
+    commands = [f"`trtmc {_COMMAND_OF_TASK[task]}`" for task in tasks if task in _COMMAND_OF_TASK]
+    return f"; run it with {' or '.join(commands)}" if commands else ""
 
 
 def _leave(code: int) -> NoReturn:
