@@ -15,6 +15,7 @@ from support.checkpoints import EOS, VOCABULARY, byte_tokenizer, save_tiny
 from trtmc_bench.ceiling import measure_ceiling
 from trtmc_bench.memory import Footprint
 from trtmc_bench.options import Run
+from trtmc_bench.workloads import base
 from trtmc_bench.workloads.generation import Generation
 
 SIZES = task_models.SIZES | {"vocab_size": VOCABULARY, "num_hidden_layers": 2}
@@ -123,15 +124,32 @@ def test_a_bundle_of_other_weights_fails_whatever_is_timed(bench, tmp_path, kind
     assert "differs" in bench(*words, code=1).err
 
 
+@pytest.mark.parametrize("peer", ["transformers-eager", "transformers-compiled"])
+@pytest.mark.parametrize("kind", ["images", "transcription"])
+def test_a_peers_bare_loop_gives_the_same_answers(bench, tmp_path, monkeypatch, kind, peer):
+    answers = []
+    monkeypatch.setattr(torch, "compile", lambda work, **_: work)
+    monkeypatch.setattr(base, "timed", lambda work: (answers.append(work()) or answers[-1], 1.0))
+    flags = ["--scope=model", "--batch=2", f"--peer={peer}"]
+    flags += ["--output-tokens=8"] * (kind == "transcription")
+    bench("run", task_models.save(kind, tmp_path / "model"), *flags)
+    ours, theirs = answers[-2:]
+    if kind == "transcription":
+        assert [it.segments[0].token_ids for it in ours] == theirs
+    else:
+        rows = [[it.score for it in row] + [it.index for it in row] for row in ours]
+        np.testing.assert_allclose(rows, theirs, atol=1e-5)
+
+
 def test_a_bundle_with_other_answers_fails_the_run(bench, tmp_path):
     for seed in (0, 1):
         save_tiny(tmp_path / str(seed), LlamaForCausalLM, DECODER, seed=seed)
     bundle = trtmc.build(tmp_path / "0", tmp_path / "x.bundle")
     assert "--reference" in bench("run", bundle, *SHORT, code=2).err
     assert "differs" in bench("run", bundle, *SHORT, "--reference", tmp_path / "1", code=1).err
-    assert bench("run", bundle, "--reference", tmp_path / "0", "--prompt=Hi", "--json").json[
-        "check"
-    ]["passed"]
+    from_text = ("run", bundle, "--prompt=Hi", "--prompt=Hello", "--output-tokens=4", "--reference")
+    assert "end to end, batch 2" in bench(*from_text, tmp_path / "0").out
+    assert "differs" in bench(*from_text, tmp_path / "1", code=1).err
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def bars(rows: Sequence[Bar], mark: float | None, mark_label: str) -> str:
     most = max(mark or 0, *(row.spread[1] if row.spread else row.value for row in rows)) or 1
 
     def x(value: float) -> float:
-        return round(left + (_WIDTH - left - 100) * value / most, 1)
+        return round(left + (_WIDTH - left - 120) * value / most, 1)
 
     parts = []
     for index, row in enumerate(rows):
@@ -57,7 +57,7 @@ def lines(
     """Each engine's values from zero, over evenly spaced points that have names."""
     points = list(dict.fromkeys(point for values in series.values() for point, _ in values))
     most = max(value for values in series.values() for _, value in values) or 1
-    power = 10 ** math.floor(math.log10(most / 4))
+    power: float = 10 ** math.floor(math.log10(most / 4))
     step = next(power * n for n in (1, 2, 5, 10) if power * n >= most / 5)
     ticks, left, right, top, bottom = math.ceil(most / step), 80, _WIDTH - 190, 30, 240
 

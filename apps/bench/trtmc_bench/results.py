@@ -39,7 +39,7 @@ def _add(path: Path, data: bytes) -> None:
 
 def read_results(paths: Iterable[Path]) -> list[Result]:
     """From files of `run`, of `accuracy`, or of `report --json`."""
-    found = []
+    found: list[Result] = []
     for path in paths:
         for line, record in read_records(path):
             try:

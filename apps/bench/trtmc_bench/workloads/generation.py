@@ -59,7 +59,7 @@ class Generation(Workload):
         # A batch that is more than one step holds runs in waves, all of which count.
         first = min(result.prefill_ms for result in self._results)
         last = max(result.prefill_ms + result.decode_ms for result in self._results)
-        return (last - first) / (self._count - 1)
+        return float(last - first) / (self._count - 1)
 
     def latency(self, rounds: int) -> dict[str, Any]:
         first, rest = np.concatenate(self._rounds[-rounds:]).T
