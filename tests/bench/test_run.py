@@ -214,7 +214,7 @@ def test_a_peer_that_fails_leaves_the_other_results(bench, config, tmp_path, mon
 @pytest.mark.hub
 def test_faster_whisper_hears_the_same_words(bench, tmp_path):
     pytest.importorskip("faster_whisper")
-    flags = ("--peer=faster-whisper", "--language=en", "--output-tokens=4", "--repeats=1")
+    flags = ("--peer=faster-whisper", "--language=en", "--output-tokens=10", "--repeats=1")
     report = bench("run", "openai/whisper-tiny", *flags, "--json").json
     assert report["check"]["detail"].endswith("; 0% of faster-whisper's words differ")
 

@@ -20,6 +20,10 @@ def transcriber(session: Session, trial: Transcription) -> Callable[[], list[str
         cpu_threads=session.threads,
     )
 
+    # It stops at half of the prompt's length and this limit together.
+    prompt = 4 if engine.model.is_multilingual else 2
+    limit = min(max(2 * trial.new_tokens - prompt, trial.new_tokens), engine.max_length - prompt)
+
     def transcribe(path: Path) -> str:
         segments, _ = engine.transcribe(
             str(path),
@@ -29,7 +33,7 @@ def transcriber(session: Session, trial: Transcription) -> Callable[[], list[str
             temperature=0,
             without_timestamps=True,
             condition_on_previous_text=False,
-            max_new_tokens=trial.new_tokens,
+            max_new_tokens=limit,
         )
         return "".join(segment.text for segment in segments)
 
