@@ -22,8 +22,9 @@ def test_a_deployment_reads_audio_by_itself(tmp_path):
     licence = next(file for file in metadata.files("soundfile") if file.name == "COPYING")
     assert (folder / "licenses/libsndfile-COPYING").read_bytes() == licence.read_binary()
 
-    words = ("transcribe", folder / "model.bundle", "--input", path, "--max-new-tokens", "8")
-    expected = trtmc.load(bundle).transcribe(path, max_new_tokens=8).text
+    words = ("transcribe", folder / "model.bundle", "--input", path)
+    expected = trtmc.load(bundle).transcribe(path).text
+    assert expected
     assert deployed(folder).json(*words)["text"] == expected
     opened = opened_paths(folder / "bin/trtmc", *words, scratch=tmp_path)
     assert foreign(opened, folder) == {str(path)}

@@ -12,7 +12,7 @@ from transformers import ResNetConfig, ResNetForImageClassification, pipeline
 import trtmc
 from support import images
 from support.checkpoints import edit_json
-from support.cli import installed, message, native
+from support.cli import installed, message
 from support.deployments import deployed, foreign, opened_paths
 from trtmc.bundle import BundleWriter
 from trtmc.checkpoint import Checkpoint
@@ -177,7 +177,7 @@ def test_a_missing_library_is_one_error_with_its_remedy(tmp_path, classifier, mo
     assert {one["name"]: one["ok"] for one in found} == {"libvips": True, "libsndfile": True}
     monkeypatch.setenv("TRTMC_VIPS", str(tmp_path / "gone.so"))
     for result in (
-        native("classify", classifier[1], "--image", path, "--image", path),
+        installed("classify", classifier[1], "--image", path),
         installed("deploy", classifier[1], "-o", tmp_path / "out"),
     ):
         assert "pip install pyvips-binary" in message(result)
