@@ -17,6 +17,7 @@ from trtmc_bench.memory import Footprint
 from trtmc_bench.options import Run
 from trtmc_bench.workloads import base
 from trtmc_bench.workloads.generation import Generation
+from trtmc_cli.verify.samples import SENTENCES
 
 SIZES = task_models.SIZES | {"vocab_size": VOCABULARY, "num_hidden_layers": 2}
 DECODER = LlamaConfig(**SIZES, eos_token_id=EOS)
@@ -106,6 +107,12 @@ def test_each_task_runs_end_to_end_beside_its_library(bench, tmp_path, kind):
     assert engines == ["trtmc", LIBRARIES.get(kind, "transformers-eager")]
     assert "end to end, batch 2" in report["work"]
     assert report["check"]["passed"]
+
+
+def test_a_long_context_is_read_in_the_same_windows(bench, tmp_path):
+    prompts = [f"--prompt=Who?\t{' '.join(SENTENCES[n : n + 5])}" for n in range(6)]
+    text = bench("run", task_models.save("question-answering", tmp_path / "model"), *prompts).out
+    assert "spans: 0 answers that differ, of 6\n" in text
 
 
 @pytest.mark.parametrize(

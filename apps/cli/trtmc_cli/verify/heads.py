@@ -16,13 +16,7 @@ _TEXTS = (*PROMPTS, *SENTENCES[:6])
 _TOP = 5
 _CANDIDATES = 50  # of the reference, so that a near-tie at the end of ours is seen as one
 _ANSWER_TOKENS = 15
-_WINDOWS = {
-    "max_length": 384,
-    "stride": 128,
-    "truncation": "only_second",
-    "return_overflowing_tokens": True,
-    "padding": True,
-}
+_WINDOW, _OVERLAP = 384, 128  # as readers are trained
 
 
 class Classification(Trial):
@@ -176,17 +170,33 @@ class Answering(_Pairs):
         return self.model.answer(questions, contexts, max_answer_tokens=_ANSWER_TOKENS)
 
     def theirs(self, top_k: int = 1) -> list[Ranking]:
+        tokenizer = self.reference.tokenizer
         network = self.reference.network("AutoModelForQuestionAnswering")
+        whole = tokenizer(*map(list, zip(*self.inputs, strict=True)))
+        windows = [(n, it) for n, pair in enumerate(whole.encodings) for it in self._windows(pair)]
         spans: list[list[Any]] = [[] for _ in self.inputs]
-        for first in range(0, len(self.inputs), LIBRARY_BATCH):
-            columns = map(list, zip(*self.inputs[first : first + LIBRARY_BATCH], strict=True))
-            batch = self.reference.tokenizer(*columns, **_WINDOWS, return_tensors="pt")
-            owners = batch.pop("overflow_to_sample_mapping").tolist()
+        for first in range(0, len(windows), LIBRARY_BATCH):
+            group = windows[first : first + LIBRARY_BATCH]
+            rows = {key: [[whole[key][n][i] for i in kept] for n, kept in group] for key in whole}
+            batch = tokenizer.pad(rows, padding_side="right", return_tensors="pt")
             output = network(**self.reference.tensors(batch))
             logits = np.stack([array(output.start_logits), array(output.end_logits)], 1)
-            for owner, encoding, rows in zip(owners, batch.encodings, logits, strict=True):
-                spans[first + owner] += _spans(encoding, rows, top_k)
+            for (n, kept), ends in zip(group, logits, strict=True):
+                spans[n] += _spans(whole.encodings[n], kept, ends[:, : len(kept)], top_k)
         return [sorted(found, key=lambda span: -span[1])[:top_k] for found in spans]
+
+    def _windows(self, encoding: Any) -> Iterator[list[int]]:
+        """The places of each one's tokens. Some versions of tokenizers lose later windows."""
+        limits = (self.comparison.max_sequence_length, self.reference.max_positions)
+        length = min(_WINDOW, self.reference.tokenizer.model_max_length, *filter(None, limits))
+        context = [place for place, part in enumerate(encoding.sequence_ids) if part == 1]
+        before, after = range(context[0]), range(context[-1] + 1, len(encoding))
+        room = max(length - len(before) - len(after), 1)
+        overlap = min(_OVERLAP, length // 2)
+        if room <= overlap + overlap // 4:  # a long question leaves too little for that
+            overlap = room // 2
+        for start in range(0, max(len(context) - overlap, 1), room - overlap):
+            yield [*before, *context[start : start + room], *after]
 
     def checks(self, answers: Any) -> Iterator[Check]:
         noise = self.tolerance.relative_error
@@ -197,16 +207,16 @@ class Answering(_Pairs):
         yield same_answers("spans", outcomes)
 
 
-def _spans(encoding: Any, logits: Any, top_k: int) -> Ranking:
-    """The best spans of whole words. `logits` is [2, tokens], for a span's start and its end."""
-    inside = np.array([part == 1 for part in encoding.sequence_ids])
+def _spans(encoding: Any, kept: list[int], logits: Any, top_k: int) -> Ranking:
+    """The best spans of whole words. `logits` is [2, kept], for a span's start and its end."""
+    inside = np.array([part == 1 for part in encoding.sequence_ids])[kept]
     competing = inside | (np.arange(len(inside)) == 0)  # the first token stands for no answer
     odds = np.exp(np.where(competing, logits - logits.max(1, keepdims=True), -np.inf))
     start, end = odds / odds.sum(1, keepdims=True) * inside
     scores = np.tril(np.triu(np.outer(start, end)), _ANSWER_TOKENS - 1)
-    ranking = []
+    ranking, words = [], encoding.word_ids
     for place in np.argsort(-scores, axis=None)[: min(top_k, np.count_nonzero(scores))]:
         first, last = divmod(int(place), len(inside))
-        left, right = (encoding.word_to_chars(encoding.word_ids[n], 1) for n in (first, last))
+        left, right = (encoding.word_to_chars(words[kept[n]], 1) for n in (first, last))
         ranking.append(((left[0], right[1]), float(scores[first, last])))
     return ranking
