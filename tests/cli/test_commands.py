@@ -141,7 +141,7 @@ def test_doctor_reports_this_installation(cache_folder):
     assert found["backends"]["cuda"]["ok"] or "driver" in found["backends"]["cuda"]["remedy"]
     tensorrt = found["backends"]["tensorrt"]
     assert tensorrt["ok"] or "TENSORRT_ROOT" in tensorrt["remedy"]
-    assert torch.__version__ in found["extras"]["verify"]["detail"]
+    assert metadata.version("torch") in found["extras"]["verify"]["detail"]
     assert list(found["families"]) == [family.name for family in families()]
     assert found["paths"]["cache"]["detail"].startswith(str(cache_folder))
     assert re.search(r"cpu +ok +ONNX Runtime", installed.text("doctor"))
