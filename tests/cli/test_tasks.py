@@ -86,6 +86,8 @@ def test_classify_and_extract_features_of_images(program, task, tmp_path):
     expected = plain(model.classify(paths[0]))
     assert program.json("classify", bundle, "--image", paths[0])["predictions"] == expected
     assert program.json("classify", bundle, input=paths[0].read_bytes())["predictions"] == expected
+    result = program("classify", bundle, "--json", "--image", "gone.png", paths[0], "lost.png")
+    assert [line.get("predictions") for line in json_lines(result.stdout)] == [None, expected, None]
     features = model.extract_features(paths, hidden_states=True)
     words = ("extract-features", bundle, "--hidden-states", "--image", *paths)
     for line, one in zip(json_lines(program.text(*words, "--json")), features, strict=True):

@@ -68,6 +68,14 @@ std::size_t edit_distance(std::string_view first, std::string_view second) {
                    " --help`");
 }
 
+// As opposed to text that lacks its flag.
+bool names_file(std::string_view word) {
+  std::error_code ignored;
+  return std::filesystem::exists(word, ignored) ||
+         (word.find(' ') == std::string_view::npos &&
+          std::filesystem::path(word).extension().native().size() > 1);
+}
+
 [[noreturn]] void refuse_word(const Command& command, std::string_view word) {
   std::string remedy = "leave it out";
   if (find_flag(command, "--input") != nullptr) remedy = "give a file as in --input FILE";
@@ -87,11 +95,10 @@ Arguments::Arguments(const Command& command, std::span<const std::string_view> w
   bool flags_ended = false;
   for (std::size_t i = 0; i < words.size(); ++i) {
     if (flags_ended || !words[i].starts_with('-') || words[i] == "-") {
-      std::error_code ignored;
       if (!model_) {
         model_ = i;
       } else if (!given_.empty() && find_flag(command, given_.back().flag)->takes_files &&
-                 std::filesystem::exists(words[i], ignored)) {
+                 names_file(words[i])) {
         given_.push_back({given_.back().flag, words[i]});
       } else {
         refuse_word(command, words[i]);

@@ -10,7 +10,7 @@
 namespace trtmc::cli {
 namespace {
 
-// A group ends early once it has this much text, or files this large.
+// A group ends early once it has this much text, or recordings this large, which take long.
 constexpr std::size_t kGroupBytes = 16U << 20U;
 
 template <class T>
@@ -21,9 +21,9 @@ Result array_of(Shape shape, std::span<const T> values) {
   return {{reinterpret_cast<const char*>(values.data()), values.size_bytes()}, std::move(shape)};
 }
 
-std::size_t bytes_of(const Item& item) {
+std::size_t bytes_of(const Item& item, Kind kind) {
   std::error_code error;
-  std::size_t bytes = item.path.empty() ? 0 : std::filesystem::file_size(item.path, error);
+  std::size_t bytes = kind == Kind::kAudio ? std::filesystem::file_size(item.path, error) : 0;
   if (error) bytes = 0;
   for (const auto& [name, value] : item.fields) bytes += value.size();
   return bytes;
@@ -84,6 +84,7 @@ std::vector<TextInput> text_inputs_of(Items items) {
 
 Batch::Batch(Plan plan, const Schema& schema)
     : plan_(std::move(plan)),
+      kind_(schema.kind),
       main_field_(schema.fields[0].name),
       inputs_(plan_.given, plan_.paths, schema) {
   if (!plan_.output.empty()) file_.emplace(plan_.output);
@@ -125,7 +126,7 @@ std::vector<Item> Batch::next_group(std::size_t size) {
     if (!group.empty() && waiting_.empty() && inputs_.is_idle()) break;
     auto item = next_item();
     if (!item) break;
-    bytes += bytes_of(*item);
+    bytes += bytes_of(*item, kind_);
     group.push_back(std::move(*item));
   }
   return group;

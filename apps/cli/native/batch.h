@@ -88,6 +88,7 @@ class Batch {
   bool fails_alone() const { return is_lone() && repeats_.size() < 2; }
 
   Plan plan_;
+  Kind kind_;
   std::string main_field_;
   Inputs inputs_;
   std::optional<OutputFile> file_;

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kRecordingGroup = 8;
+constexpr std::size_t kRecordingGroup = 32;
 /// In the order of TranscriptFormat.
 constexpr std::array<std::string_view, 3> kSuffixes{".txt", ".srt", ".vtt"};
 

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <exception>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -37,7 +38,7 @@ struct Model {
 };
 
 /// A message may quote a file name or a damaged bundle, and so need not be UTF-8.
-inline nb::object message_text(std::string_view message) {
+inline nb::object message_text(const std::string& message) {
   return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
 }
 

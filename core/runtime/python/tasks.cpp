@@ -14,7 +14,7 @@ namespace {
 using Values = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <class T>
-nb::object plain(std::vector<T> items);
+nb::object plain(const std::vector<T>& items);
 
 nb::object plain(const Prediction& it) { return nb::make_tuple(it.label, it.index, it.score); }
 nb::object plain(const Relevance& it) { return nb::make_tuple(it.score, it.truncated); }
@@ -44,21 +44,20 @@ nb::object plain(ImageFeatures it) {
 }
 
 template <class T>
-nb::object plain(Outcome<T> outcome) {
-  return outcome.ok() ? plain(std::move(outcome).value()) : message_text(outcome.error());
-}
-
-template <class T>
-nb::object plain(std::vector<T> items) {
+nb::object plain(const std::vector<T>& items) {
   nb::list list;
-  for (T& item : items) list.append(plain(std::move(item)));
+  for (const T& item : items) list.append(plain(item));
   return list;
 }
 
 template <class T, class Work>
 nb::object call(const Model& model, const Work& work) {
   const auto task = as_task<T>(model.bundle, model.tasks);
-  return plain(without_gil([&] { return work(*task); }));
+  nb::list list;
+  for (auto& outcome : without_gil([&] { return work(*task); })) {
+    list.append(outcome.ok() ? plain(std::move(outcome).value()) : message_text(outcome.error()));
+  }
+  return list;
 }
 
 nb::object classify_texts(const Model& model, const std::vector<TextInput>& inputs,

@@ -201,7 +201,7 @@ std::size_t Histories::only_column() const {
   });
   // A column of values that is mostly damaged must not leave the choice to an index.
   const bool has_text = std::ranges::count(table_.columns, CellType::kText, &Column::type) > 0;
-  if (values.empty() && !has_text) values = numeric;
+  if (values.empty() && !has_text) values = std::move(numeric);
   if (values.size() == 1) return values[0];
   if (values.empty()) fail(table_.name, " has no column of values; choose one with --column");
   const bool may_be_decimals =

@@ -17,6 +17,7 @@ namespace {
 using Rows = std::vector<CsvRow>;
 
 constexpr std::size_t kLargestTable = 1U << 30U;  // bytes in memory
+constexpr std::size_t kCellOverhead = 32;
 constexpr std::size_t kTypedRows = 2000;
 
 CellType type_of(std::string_view cell) {
@@ -47,7 +48,7 @@ Rows read_rows(CsvReader& csv, const std::string& name) {
     if ((is_blank(*row) && text != "\"\"") || text.starts_with("# ") || text == "#") continue;
     for (std::string& cell : row->cells) {
       cell = std::string(trimmed(cell));
-      bytes += 2 * cell.size() + sizeof cell;
+      bytes += 2 * cell.size() + kCellOverhead;
     }
     if (bytes > kLargestTable) fail(name, " is too large a table; keep only its last rows");
     rows.push_back(std::move(*row));
