@@ -26,8 +26,9 @@ void bind_generation(nb::module_& module);
 void bind_encoders(nb::module_& module);
 void bind_tasks(nb::module_& module);
 
-/// Each is a path, the bytes of a file, or uint8 [height, width, 3].
-std::vector<ImageInput> image_inputs(const nb::list& images);
+/// Each is a path, the bytes of a file, or uint8 [height, width, 3]. With `borrow`, the arrays must
+/// outlive the result.
+std::vector<ImageInput> image_inputs(const nb::list& images, bool borrow = false);
 /// Each is a path, the bytes of a file, or float32 [samples] at `sample_rate`.
 std::vector<AudioInput> audio_inputs(const nb::list& recordings, std::int32_t sample_rate);
 

@@ -15,7 +15,7 @@ std::vector<Input> inputs_of(const nb::list& items, const Convert& from_values) 
       const auto bytes = nb::borrow<nb::bytes>(item);
       inputs.emplace_back(FileBytes{.bytes = {bytes.c_str(), bytes.size()}});
     } else if (nb::ndarray_check(item)) {
-      inputs.emplace_back(from_values(nb::cast<Values>(item)));
+      inputs.emplace_back(from_values(nb::cast<Values>(item, false)));
     } else {
       inputs.emplace_back(nb::cast<std::filesystem::path>(item));
     }
@@ -25,13 +25,15 @@ std::vector<Input> inputs_of(const nb::list& items, const Convert& from_values) 
 
 }  // namespace
 
-std::vector<ImageInput> image_inputs(const nb::list& images) {
+std::vector<ImageInput> image_inputs(const nb::list& images, bool borrow) {
   using Pixels =
       nb::ndarray<const std::uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
-  return inputs_of<ImageInput, Pixels>(images, [](const Pixels& pixels) {
-    return Image{static_cast<std::int32_t>(pixels.shape(1)),
-                 static_cast<std::int32_t>(pixels.shape(0)),
-                 {pixels.data(), pixels.data() + pixels.size()}};
+  return inputs_of<ImageInput, Pixels>(images, [&](const Pixels& pixels) -> ImageInput {
+    const ImageView view{static_cast<std::int32_t>(pixels.shape(1)),
+                         static_cast<std::int32_t>(pixels.shape(0)),
+                         {pixels.data(), pixels.size()}};
+    if (borrow) return view;
+    return Image{view.width, view.height, {view.pixels.begin(), view.pixels.end()}};
   });
 }
 

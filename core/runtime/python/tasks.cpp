@@ -92,13 +92,13 @@ nb::object fill_mask(const Model& model, const std::vector<std::string>& texts, 
 
 nb::object classify_images(const Model& model, const nb::list& images, std::int32_t top_k,
                            bool logits) {
-  const auto inputs = image_inputs(images);
+  const auto inputs = image_inputs(images, true);
   return call<ImageClassification>(
       model, [&](auto& task) { return task.classify(inputs, {top_k, logits}); });
 }
 
 nb::object extract_features(const Model& model, const nb::list& images, bool hidden_states) {
-  const auto inputs = image_inputs(images);
+  const auto inputs = image_inputs(images, true);
   return call<FeatureExtraction>(
       model, [&](auto& task) { return task.extract_features(inputs, {hidden_states}); });
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <sstream>
 
@@ -55,7 +56,9 @@ class Prompts {
     }
     // The decode loop refuses a prompt that is too long, so that needs no embeddings.
     if (!tiles.empty() && std::ssize(prepared.prompt) <= limit_) {
-      prepared.embeddings = std::move(tower_.run(tiles, std::array{std::string("embeddings")})[0]);
+      std::vector<ImageView> views(tiles.size());
+      std::ranges::transform(tiles, views.begin(), ImageView::of);
+      prepared.embeddings = std::move(tower_.run(views, std::array{std::string("embeddings")})[0]);
       prepared.embeddings.shape = {rows, prepared.embeddings.shape.back()};
       prepared.placeholder = token_;
     }

@@ -230,14 +230,15 @@ Image read_image(const ImageInput& input) {
     return media::decode(media::read_file(*path, name), name);
   }
   if (const auto* file = std::get_if<FileBytes>(&input)) return media::decode(file->bytes, name);
-  const auto& image = std::get<Image>(input);
+  const auto* owned = std::get_if<Image>(&input);
+  const ImageView image = owned != nullptr ? ImageView::of(*owned) : std::get<ImageView>(input);
   media::check_size(image.width, image.height, name);
   const std::size_t expected = std::size_t{3} * image.width * image.height;
   if (image.pixels.size() != expected) {
     fail("the image has ", image.pixels.size(), " bytes; expected ", expected, " for ", image.width,
          " x ", image.height, " RGB pixels");
   }
-  return image;
+  return {image.width, image.height, {image.pixels.begin(), image.pixels.end()}};
 }
 
 }  // namespace trtmc

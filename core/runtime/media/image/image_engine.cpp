@@ -7,6 +7,25 @@
 #include "trtmc/packing.h"
 
 namespace trtmc {
+namespace {
+
+// Images that are parts of one array are not copied.
+std::span<const std::uint8_t> joined(std::span<const ImageView> images,
+                                     std::vector<std::uint8_t>& buffer) {
+  const std::size_t size = images.size() * images[0].pixels.size();
+  const auto apart = [](const ImageView& a, const ImageView& b) {
+    return a.pixels.data() + a.pixels.size() != b.pixels.data();
+  };
+  if (std::ranges::adjacent_find(images, apart) == images.end())
+    return {images[0].pixels.data(), size};
+  buffer.clear();
+  buffer.reserve(size);
+  for (const ImageView& image : images)
+    buffer.insert(buffer.end(), image.pixels.begin(), image.pixels.end());
+  return buffer;
+}
+
+}  // namespace
 
 ImageEngine::ImageEngine(const Bundle& bundle, const std::string& name, const LoadOptions& options)
     : bundle_(bundle), engine_(open_engine(bundle, name, options)) {
@@ -22,27 +41,25 @@ std::size_t ImageEngine::batch_size() const {
   return std::min(limits.step_sequences, limits.step_tokens / limits.sequence_length);
 }
 
-std::vector<Array<float>> ImageEngine::run(std::span<const Image> images,
+std::vector<Array<float>> ImageEngine::run(std::span<const ImageView> images,
                                            std::span<const std::string> outputs) {
   std::vector<Array<float>> results(outputs.size());
-  std::vector<std::uint8_t> pixels;
+  std::vector<std::uint8_t> buffer;
   for (std::size_t first = 0; first < images.size(); first += batch_size()) {
     check_interrupt();
     const auto batch = images.subspan(first, std::min(batch_size(), images.size() - first));
     const std::int64_t count = std::ssize(batch);
     Packing packing;
-    pixels.clear();
-    for (const Image& image : batch) {
-      if (image.width != images[0].width || image.height != images[0].height) {
+    for (const ImageView& image : batch) {
+      if (image.width != images[0].width || image.height != images[0].height ||
+          image.pixels.size() != images[0].pixels.size()) {
         fail("an image encoder was given images of several sizes; resize them first");
       }
       packing.add(engine_->limits().sequence_length);
-      pixels.insert(pixels.end(), image.pixels.begin(), image.pixels.end());
     }
     auto inputs = packing.inputs();
-    inputs.push_back({"pixels",
-                      {count, batch[0].height, batch[0].width, 3},
-                      std::span<const std::uint8_t>(pixels)});
+    inputs.push_back(
+        {"pixels", {count, batch[0].height, batch[0].width, 3}, joined(batch, buffer)});
 
     std::unique_lock lock(mutex_);
     const auto parts = engine_->run(inputs, outputs);

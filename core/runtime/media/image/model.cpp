@@ -106,7 +106,9 @@ class ImageModel final : public ImageClassification, public FeatureExtraction {
   std::vector<Outcome<Result>> run(std::span<const ImageInput> inputs,
                                    const std::vector<std::string>& outputs, const Finish& finish) {
     // A missing library is one error for the call, rather than one for each file.
-    const auto is_file = [](const ImageInput& x) { return !std::holds_alternative<Image>(x); };
+    const auto is_file = [](const ImageInput& x) {
+      return !std::holds_alternative<Image>(x) && !std::holds_alternative<ImageView>(x);
+    };
     if (std::ranges::any_of(inputs, is_file)) vips();
 
     const std::size_t batch = engine_.batch_size();
@@ -123,15 +125,16 @@ class ImageModel final : public ImageClassification, public FeatureExtraction {
     auto next = prepare(0);
     for (std::size_t first = 0; first < inputs.size(); first += group) {
       check_interrupt();
-      std::vector<Outcome<Image>> prepared = next.get();
+      const std::vector<Outcome<Image>> prepared = next.get();
       if (first + group < inputs.size()) next = prepare(first + group);
-      std::vector<Image> images;
+      std::vector<ImageView> images;
       std::vector<std::size_t> places;
-      for (Outcome<Image>& image : prepared) {
+      for (const Outcome<Image>& image : prepared) {
         results.emplace_back(Error(image.error()));
         if (!image.ok()) continue;
         places.push_back(results.size() - 1);
-        images.push_back(std::move(image).value());
+        const auto given = settings_.preprocessing.ready(inputs[places.back()]);
+        images.push_back(given.value_or(ImageView::of(image.value())));
       }
       const auto values = engine_.run(images, outputs);
       for (std::size_t image = 0; image < images.size(); ++image) {

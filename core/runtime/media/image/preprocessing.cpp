@@ -21,6 +21,22 @@ std::int32_t margin(std::int32_t whole, std::int32_t kept, bool round_to_even) {
 
 }  // namespace
 
+std::optional<ImageView> Preprocessing::ready(const ImageInput& input) const {
+  ImageView image;
+  if (const auto* owned = std::get_if<Image>(&input)) image = ImageView::of(*owned);
+  if (const auto* view = std::get_if<ImageView>(&input)) image = *view;
+  const auto is_crop = [&](ImageSize it) {
+    return it.width == crop.width && it.height == crop.height;
+  };
+  const std::int32_t shorter = std::min(crop.width, crop.height);
+  const bool resized = shortest_edge ? *shortest_edge != shorter : !is_crop(size.value_or(crop));
+  if (resized || !is_crop({image.width, image.height}) ||
+      image.pixels.size() != std::size_t{3} * crop.width * crop.height) {
+    return {};
+  }
+  return image;
+}
+
 Image Preprocessing::apply(const ImageInput& input) const {
   const Image image = read_image(input);
   ImageSize resized = size.value_or(ImageSize{image.width, image.height});
@@ -47,7 +63,7 @@ std::vector<Outcome<Image>> Preprocessing::apply(std::span<const ImageInput> inp
   const auto work = [&] {
     for (std::size_t index = next++; index < inputs.size(); index = next++) {
       try {
-        images[index] = apply(inputs[index]);
+        if (!ready(inputs[index])) images[index] = apply(inputs[index]);
       } catch (const Error& error) {
         images[index] = error;
       } catch (const std::bad_alloc&) {
@@ -57,7 +73,9 @@ std::vector<Outcome<Image>> Preprocessing::apply(std::span<const ImageInput> inp
     }
   };
   std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min(threads, inputs.size())) {
+  const std::size_t jobs =
+      std::ranges::count_if(inputs, [&](const auto& it) { return !ready(it); });
+  while (others.size() + 1 < std::min(threads, jobs)) {
     others.push_back(std::async(std::launch::async | std::launch::deferred, work));
   }
   work();

@@ -17,7 +17,10 @@ struct Preprocessing {
   ImageSize crop;
   bool round_to_even = false;  ///< an odd margin is halved as torchvision does it
 
+  /// The input's own pixels, if they are already what `apply` would give.
+  std::optional<ImageView> ready(const ImageInput& input) const;
   Image apply(const ImageInput& input) const;
+  /// Gives an empty image for an input that is `ready`.
   std::vector<Outcome<Image>> apply(std::span<const ImageInput> inputs, std::size_t threads) const;
 };
 

@@ -23,7 +23,7 @@ class ImageEngine {
   /// How many images one step takes.
   std::size_t batch_size() const;
   /// For any number of images, each output as [images, rows, width].
-  std::vector<Array<float>> run(std::span<const Image> images,
+  std::vector<Array<float>> run(std::span<const ImageView> images,
                                 std::span<const std::string> outputs);
 
  private:
