@@ -2,7 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, NoReturn
@@ -137,6 +138,33 @@ def near_best(gaps: Sequence[Any], tolerance: checks.Tolerance) -> Check:
         f"{int((gap == 0).sum())} of {len(gap)} tokens are the reference's choice; the worst "
         f"is {float(gap.max()):.3f} standard deviations below its best logit",
     )
+
+
+def as_near_as(ours: Sequence[Any], theirs: Sequence[Any], tolerance: checks.Tolerance) -> Check:
+    """Both are shortfalls at fp32: of our tokens, and of the reference's at our precision."""
+    mine, other = torch.cat(list(ours)), torch.cat(list(theirs))
+    counts = [
+        f"{int((gap == 0).sum())} of {len(gap)}, the worst {float(gap.max()):.3f}"
+        for gap in (mine, other)
+    ]
+    return Check(
+        bool(mine.max() <= max(tolerance.near_tie, 2 * float(other.max()))),
+        f"tokens that are the fp32 reference's choice: {counts[0]} standard deviations below its "
+        f"best logit; for the reference at this precision, {counts[1]}",
+    )
+
+
+@contextmanager
+def in_fp32(network: Any) -> Iterator[None]:
+    """In place, since a large model has no room for a copy."""
+    dtype = network.dtype
+    try:
+        for parameter in network.parameters():
+            parameter.data = parameter.data.float()
+        yield
+    finally:
+        for parameter in network.parameters():
+            parameter.data = parameter.data.to(dtype)
 
 
 def summary(found: Iterable[checks.Check]) -> Check:

@@ -1,7 +1,9 @@
 """Greedy decoding from seeded token ids: a decode step, the prompt, or a whole batch."""
 
 import time
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -108,14 +110,31 @@ class Generation(Workload):
         return base.timer_of(prefill) if self._measure == "prefill" else timer
 
     def check(self) -> Check:
-        model, gaps = self._network, []
+        model, tolerance = self._network, self._session.tolerance
         places = np.linspace(0, self._batch - 1, min(self._batch, _CHECKED_REQUESTS)).round()
-        for result in (self._results[int(place)] for place in places):
-            tokens = list(result.token_ids)
-            text = torch.tensor([result.prompt_token_ids + tokens[:-1]], device=model.device)
-            logits = model(text, logits_to_keep=len(tokens), use_cache=False).logits[0]
-            gaps.append(base.shortfalls(logits, base.banned_tokens(model, logits), tokens))
-        return base.near_best(gaps, self._session.tolerance)
+        results = [self._results[int(place)] for place in places]
+
+        def judged() -> Iterator[tuple[Any, Any]]:
+            for result in results:
+                tokens = list(result.token_ids)
+                text = torch.tensor([result.prompt_token_ids + tokens[:-1]], device=model.device)
+                logits = model(text, logits_to_keep=len(tokens), use_cache=False).logits[0]
+                yield logits, base.banned_tokens(model, logits)
+
+        def gaps(judges: Iterable[tuple[Any, Any]], answers: Iterable[Any]) -> list[Any]:
+            return [base.shortfalls(*judge, it) for judge, it in zip(judges, answers, strict=True)]
+
+        rounded, ours = list(judged()), [result.token_ids for result in results]
+        verdict = base.near_best(gaps(rounded, ours), tolerance)
+        if verdict.passed or model.dtype == torch.float32:
+            return verdict
+        # A deep model magnifies rounding, the reference's as much as ours. So fp32 judges both.
+        theirs = [
+            logits.masked_fill(banned, -inf).argmax(-1).tolist() for logits, banned in rounded
+        ]
+        with base.in_fp32(model):
+            exact = list(judged())
+        return base.as_near_as(gaps(exact, ours), gaps(exact, theirs), tolerance)
 
     def phases(self) -> list[Phase]:
         model, config, batch = self._network, self._network.config, self._batch
