@@ -33,7 +33,9 @@ def tiny(tmp_path, model_class=ViTForImageClassification, **switches):
 
 
 @torch.no_grad()
-def check(checkpoint, tmp_path, target, names=("90x70.png", "75x50.jpg", "20x31.png"), **options):
+def check(
+    checkpoint, tmp_path, target, names=("90x70.png", "75x50.jpg", "20x31.png"), trained=False
+):
     paths = images.save_pictures(tmp_path, names)
     pixels = images.pixel_values(checkpoint, images.opened(paths))
     config, head = ViTConfig.from_pretrained(checkpoint), {}
@@ -50,6 +52,11 @@ def check(checkpoint, tmp_path, target, names=("90x70.png", "75x50.jpg", "20x31.
         families.load(checkpoint, tmp_path, target),
         families.thresholds(__file__, target),
     )
+    options = {}
+    if trained:  # a few patches magnify rounding: be as near to fp64 as transformers at fp32 is
+        exact = reference.double().base_model(pixels.double()).last_hidden_state
+        options["state_limits"] = {"max_abs_error": (states - exact).abs().max().item()}
+        states = exact
     images.check_image_model(
         model, paths, limits, states=states, vectors=vectors, **head, **options
     )
@@ -93,6 +100,4 @@ def test_what_is_not_implemented_fails_the_build_by_name(tmp_path, key, value):
 @pytest.mark.parametrize("target", families.TARGETS)
 @pytest.mark.parametrize("case", families.manifests(__file__))
 def test_real_checkpoint_matches_transformers_from_files(tmp_path, case, target):
-    # A few patches magnify rounding: transformers at fp32 is 7e-3 from itself at fp64 there.
-    patches = {"max_abs_error": 0.02, "min_cosine": 0.99999}
-    check(case["checkpoint"], tmp_path, target, case["inputs"], state_limits=patches)
+    check(case["checkpoint"], tmp_path, target, case["inputs"], trained=True)
