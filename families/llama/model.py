@@ -9,6 +9,9 @@ from trtmc.checkpoint.tying import embedding_and_head
 from trtmc.errors import Error
 from trtmc.graph import DecoderStep, Graph, Rope, RopeConfig, Tensor, ops
 from trtmc.request import BuildRequest
+from trtmc.targets import select
+
+from .targets import route
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,7 @@ def build(request: BuildRequest, writer: BundleWriter) -> None:
     checkpoint = Checkpoint(request)
     config = checkpoint.config(LlamaConfig)
     graph = Graph("decoder", request)
+    graph.target = select(route(config, request), request)
     step = DecoderStep(graph, config.max_position_embeddings)
     if config.sliding_window and config.sliding_window < graph.sequence_length:
         # transformers applies it to a Llama's cache but not to its prompt: there is no one answer.

@@ -100,7 +100,10 @@ def test_there_is_no_list_of_families(libraries, monkeypatch):
         *("CMakeLists.txt", "pyproject.toml", "conftest.py", "Makefile", ".ci"),
         *("tools/model_ci.py", "tests/architecture"),
     )
-    assert matches(any_word(NAMES), machinery) == []
+    # A peer of the benchmarks is named after a model.
+    assert (
+        matches(any_word(NAMES), machinery, lambda text: text.replace("faster-whisper", "")) == []
+    )
     reference = rf"(families[/.]|trtmc_model_){any_word(NAMES)}"
     assert matches(reference, sources("apps", "examples", "tests", "tools")) == []
 

@@ -96,3 +96,14 @@ def test_a_table_serves_like_products_and_the_rule_serves_others():
     assert chosen(1000, 1000, 1, 2) == chosen(1400, 800, 1, 2) == measured
     assert measured not in [chosen(*p) for p in [(1600, 1000, 1, 2), (1000, 1000, 1, 4)]]
     assert chosen(1000, 1000, 1, 2, 9) != measured
+
+
+@pytest.mark.gpu
+def test_tuning_measures_a_large_model_once_and_keeps_its_values(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTMC_CACHE", str(tmp_path))
+    weights, sizes = SeededWeights(), {"max_sequence_length": 16, "max_batch_size": 1}
+    for _ in range(2):
+        bundle = build_graph(tmp_path, describe_block, "cuda", "fp16", weights, tune=True, **sizes)
+    check_block(_runtime.Engine(bundle, "graph"), weights, (1, 16))
+    (kept,) = (tmp_path / "tiles").iterdir()
+    assert len(tiles.parse_table(kept.read_text())) == len(kept.read_text().splitlines()) == 4

@@ -67,7 +67,10 @@ def test_the_header_records_the_source_and_every_option(model, output, tmp_path)
             "sm": None,
             "random_weights": None,
             "target": "off",
+            "fast_paths_off": [],
+            "tune": False,
         },
+        "target": None,
         "version": metadata.version("trtmc"),
         "sections": [
             {"name": "table", "offset": 4096, "length": 128},
@@ -82,6 +85,20 @@ def test_random_weights_need_only_the_config_and_mark_the_bundle(model, output):
     first = build(model, output, random_weights=0).read_bytes()
     assert toy.read_bundle(output)[0]["options"]["random_weights"] == 0
     assert build(model, output, random_weights=0).read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "require"}, "--target is require, but the toy family has no targets"),
+        ({"fast_paths_off": "any"}, "does not apply, since the toy family has no targets"),
+        ({"tune": True}, "--tune is for the cuda backend, not cpu"),
+    ],
+)
+def test_tuning_that_cannot_be_had_fails_the_build(model, output, options, message):
+    with pytest.raises(Error, match=message):
+        build(model, output, **options)
+    assert not output.exists()
 
 
 def test_building_does_not_import_pytorch(model, output):
@@ -99,7 +116,8 @@ def test_building_does_not_import_pytorch(model, output):
         ("draft", "ngram"),
         ("tensor_parallel_size", 2),
         ("tensor_parallel_size", 0),
-        ("target", "require"),
+        ("tune", 1),
+        ("fast_paths_off", ""),
         ("target", "on"),
         ("backend", "gpu"),
         ("precision", "float16"),

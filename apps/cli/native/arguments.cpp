@@ -23,6 +23,8 @@ constexpr auto kBuildFlags = std::to_array<Flag>({
     {"--max-batch-size", "N"},
     {"--sm", "N"},
     {"--target", "MODE"},
+    {"--fast-paths-off", "NAMES"},
+    {"--tune", ""},
     {"--draft", "KIND"},
     {"--tensor-parallel-size", "N"},
     {"--random-weights", "SEED"},

@@ -31,8 +31,13 @@ std::string describe(const Bundle& bundle, const Json& header) {
   for (const char* group : {"source", "options"}) {
     if (!header.contains(group) || !header[group].is_object()) continue;
     for (const auto& [key, value] : header[group].items()) {
-      if (!value.is_null() && key != "backend") facts.push_back({shown(key), shown(value)});
+      if (!value.empty() && value != false && key != "backend")
+        facts.push_back({shown(key), shown(value)});
     }
+  }
+  if (const Json target = header.value("target", Json()); target.is_object()) {
+    facts.push_back({"tuned target", shown(target.value("name", Json()))});
+    facts.push_back({"fast paths", shown(target.value("fast_paths", Json()))});
   }
   facts.push_back({"format", std::to_string(bundle.format())});
   if (header.contains("version"))

@@ -20,6 +20,8 @@ _BUILD_OPTIONS = {
     "max_batch_size": ("N", int, "the most sequences in one step"),
     "sm": ("N", int, "the GPU to compile for, such as 90 (default: the local one)"),
     "target": ("MODE", str, "a family's tuned kernels: auto (the default), require or off"),
+    "fast_paths_off": ("NAMES", str, "parts of the target to leave out, separated by commas"),
+    "tune": ("", bool, "measure tile sizes on this machine's GPU"),
     "draft": ("KIND", str, "a draft model's path, mtp or ngram; not supported yet"),
     "tensor_parallel_size": ("N", int, "how many GPUs share the model; only 1 is supported yet"),
     "random_weights": ("SEED", int, "make the weights up, for benchmarks"),
@@ -46,7 +48,10 @@ class Parser(argparse.ArgumentParser):
 
     def add_build_flags(self) -> None:
         for name, (value, kind, text) in _BUILD_OPTIONS.items():
-            self.add_argument(flag_of(name), metavar=value, type=kind, help=text)
+            if kind is bool:
+                self.add_argument(flag_of(name), action="store_const", const=True, help=text)
+            else:
+                self.add_argument(flag_of(name), metavar=value, type=kind, help=text)
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         arguments, unknown = self.parse_known_args(words)

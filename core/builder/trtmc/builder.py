@@ -10,6 +10,7 @@ from trtmc.options import BuildOptions
 from trtmc.progress import announce
 from trtmc.request import BuildRequest
 from trtmc.source import local_folder
+from trtmc.targets import NoTarget, select
 
 
 def build(
@@ -28,6 +29,8 @@ def build(
     draft: str | None = None,
     tensor_parallel_size: int = 1,
     random_weights: int | None = None,
+    tune: bool = False,
+    fast_paths_off: str | None = None,
 ) -> Path:
     """Builds a Hub id or a checkpoint folder into the bundle `output`, and gives its path.
 
@@ -39,7 +42,9 @@ def build(
         max_sequence_length: The most tokens in a sequence; by default the model's limit.
         max_batch_size: The most sequences in one step.
         sm: The GPU to compile for, such as 90.
-        target: Whether a family's tuned kernels may be used: auto or off.
+        target: Whether a family's tuned kernels may be used: auto, require or off.
+        fast_paths_off: Parts of the target to leave out, separated by commas.
+        tune: Measure tile sizes on this machine's GPU, for the cuda backend.
         random_weights: A seed. The weights are made up, for benchmarks.
 
     `quantization`, `draft` and a `tensor_parallel_size` above 1 are not supported yet.
@@ -61,6 +66,8 @@ def build(
         draft=draft,
         tensor_parallel_size=tensor_parallel_size,
         random_weights=random_weights,
+        tune=tune,
+        fast_paths_off=fast_paths_off,
     )
     if not os.fspath(output) or os.fspath(output).endswith("/"):
         raise UsageError(f"the output is {os.fspath(output)!r}; name a file, such as model.bundle")
@@ -81,7 +88,7 @@ def write_bundle(
 def _write(
     model: str, folder: Path | None, options: BuildOptions, writer: BundleWriter, notice: str
 ) -> None:
-    from trtmc.backends import avoid_fp16, resolve_target
+    from trtmc.backends import avoid_fp16, check_tunable, resolve_target
     from trtmc.checkpoint import hub
     from trtmc.checkpoint.layout import refuse_quantized
 
@@ -114,7 +121,13 @@ def _write(
         sm=target.sm,
         random_weights=options.random_weights,
         target=options.target,
+        fast_paths_off=tuple(options.fast_paths_off.split(",")) if options.fast_paths_off else (),
+        tune=options.tune,
     )
+    if options.tune:
+        check_tunable(target)
+    if not (family.folder / "targets").is_dir():
+        select(NoTarget(f"the {family.name} family has no targets"), request)
 
     if notice:
         announce(notice)

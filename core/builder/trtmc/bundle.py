@@ -63,6 +63,7 @@ class BundleWriter:
         self._path = Path(os.path.realpath(output))  # a link stays, and its target is replaced
         self._sections: dict[str, tuple[int, int]] = {}
         self._end = _PREAMBLE.size
+        self._target: dict[str, object] | None = None
         self.dropped_tasks: dict[str, str] = {}
         """Tasks that the config promised and the weights cannot do, each with the reason."""
         with explain_write_errors(self._output, self._path):
@@ -111,6 +112,9 @@ class BundleWriter:
         """Graphs that are added together store a weight that they share once."""
         from trtmc.backends import compile_graphs
 
+        for graph in graphs:
+            if graph.target:
+                self._target = {"name": graph.target.name, "fast_paths": [*graph.target.fast_paths]}
         compile_graphs([part for graph in graphs for part in (graph, graph.context) if part], self)
 
     def add_tokenizer(
@@ -164,6 +168,7 @@ class BundleWriter:
             "backend": request.backend,
             "source": {"model": model, "revision": revision},
             "options": options,
+            "target": self._target,
             "version": trtmc_version(),
             "sections": [
                 {"name": name, "offset": offset, "length": length}

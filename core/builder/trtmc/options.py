@@ -28,10 +28,17 @@ class BuildOptions:
     draft: str | None = None
     tensor_parallel_size: int = 1
     random_weights: int | None = None
+    tune: bool = False
+    fast_paths_off: str | None = None
 
     def __post_init__(self) -> None:
         _check_text("--task", self.task)
         _check_text("--revision", self.revision)
+        _check_text("--fast-paths-off", self.fast_paths_off)
+        if type(self.tune) is not bool:
+            raise UsageError(f"--tune is {self.tune!r}; expected True or False")
+        if self.fast_paths_off and self.target == "off":
+            raise UsageError("--target off leaves no fast path; leave out --fast-paths-off")
         _check_choice("--backend", self.backend, BACKENDS)
         _check_choice("--precision", self.precision, (*PRECISIONS, None))
         _check_choice("--quantization", self.quantization, (*QUANTIZATIONS, None))
@@ -45,7 +52,6 @@ class BuildOptions:
         for flag, value, wanted in (
             ("--quantization", self.quantization, self.quantization is not None),
             ("--draft", self.draft, self.draft is not None),
-            ("--target", self.target, self.target == "require"),
             (
                 "--tensor-parallel-size",
                 self.tensor_parallel_size,

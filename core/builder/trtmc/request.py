@@ -22,4 +22,8 @@ class BuildRequest:
     random_weights: int | None = None
     """A seed: the weights are made up, and only the config is read."""
     target: str = "auto"
-    """Whether a family's tuned kernels may be used: "auto" or "off"."""
+    """Whether a family's tuned kernels may be used: "auto", "require" or "off"."""
+    fast_paths_off: tuple[str, ...] = ()
+    """The parts of a target to leave out."""
+    tune: bool = False
+    """Whether tiles are measured on this machine's GPU."""

@@ -12,7 +12,6 @@ from trtmc.api.model import Model
 from trtmc.errors import UsageError
 
 _LOAD_OPTIONS = ("threads", "device", "cache_share")
-checked_path = arguments.path
 
 
 def load(
@@ -38,7 +37,7 @@ def load(
 
 def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A bundle's checked header: its format, family, tasks, backend, sections and origin."""
-    header: dict[str, Any] = json.loads(_runtime.Bundle(checked_path("path", path)).header)
+    header: dict[str, Any] = json.loads(_runtime.Bundle(arguments.path("path", path)).header)
     return header
 
 
@@ -49,7 +48,7 @@ def bundle_path(
     other_options: tuple[str, ...] = (),
 ) -> Path:
     """`model` if it is a bundle, else its bundle in the cache. The rest is for messages."""
-    path = checked_path("model", model)
+    path = arguments.path("model", model)
     # A missing x.bundle is a missing file, not a name to look for on the Hub.
     if not path.is_dir() and (path.is_file() or path.suffix == ".bundle"):
         if build_options:

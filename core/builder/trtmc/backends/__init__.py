@@ -52,6 +52,15 @@ def avoid_fp16(target: Target, asked: str | None, reason: str) -> Target:
     return replace(target, precision=safe[0])
 
 
+def check_tunable(target: Target) -> None:
+    from trtmc.backends.gpus import local_sm
+
+    if target.backend != "cuda":
+        raise UsageError(f"--tune is for the cuda backend, not {target.backend}; leave it out")
+    if (local := local_sm("--tune measures on the GPU, so leave it out")) != target.sm:
+        raise UsageError(f"--tune measures on this GPU, of SM {local}, and --sm is {target.sm}")
+
+
 def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
     _module(graphs[0].request.backend).compile_graphs(graphs, writer)
 

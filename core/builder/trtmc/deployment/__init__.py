@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtmc.api.loading import bundle_path, checked_path, inspect
+from trtmc.api import arguments
+from trtmc.api.loading import bundle_path, inspect
 from trtmc.deployment.contents import contents_of
 from trtmc.deployment.folder import staged
 
@@ -28,7 +29,7 @@ def deploy(
     `build_options`. The folder appears complete or not at all, and replaces nothing but an empty
     folder or an unchanged deployment.
     """
-    source, folder = checked_path("model", model), checked_path("output", output)
+    source, folder = arguments.path("model", model), arguments.path("output", output)
     with staged(folder, keeping=source) as stage:  # first, so that a bad output costs no download
         bundle = bundle_path(model, build_options, "deploy")
         contents = contents_of(bundle, inspect(bundle))

@@ -13,6 +13,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 from trtmc.errors import Error, UsageError
 from trtmc.request import BuildRequest
+from trtmc.targets import TunedTarget
 from trtmc.weight import Array, Weight
 
 DType = np.dtype[Any]
@@ -129,6 +130,7 @@ class Graph:
         self.sequence_length = 0
         self.fixed_length = False
         """Whether every sequence has exactly `sequence_length` rows."""
+        self.target: TunedTarget | None = None
         self.context: Graph | None = None
         """The encoder that writes a decoder's cross-attention state."""
         self.nodes: list[Node] = []

@@ -47,7 +47,7 @@ def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
     for graph in graphs:
         merge_linears(graph)
     limits = [_limits(graph) for graph in graphs]
-    table = tune(graphs, limits, gpu) if getattr(graphs[0].request, "tune", False) else None
+    table = tune(graphs, limits, gpu) if graphs[0].request.tune else None
     plans = [lower(graph, own, gpu, table) for graph, own in zip(graphs, limits, strict=True)]
     cubins = compile_kernels([launch.kernel for plan in plans for launch in plan.launches], gpu)
     constants = [tensor for plan in plans for tensor in plan.constants()]

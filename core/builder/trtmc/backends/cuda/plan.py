@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -131,6 +132,8 @@ class Launch:
     grid: tuple[Expr | int, ...]
     arguments: tuple[View | Tiled | Expr, ...]
     when: Expr
+    given: Mapping[str, Any]
+    """All that the kernel could have asked for, so that a target can give it to another."""
 
     def views(self) -> list[View]:
         given = (item.view if isinstance(item, Tiled) else item for item in self.arguments)
@@ -197,7 +200,29 @@ class Plan:
             items = value if isinstance(value, tuple) else [value]
             arguments += [item for item in items if isinstance(item, View | Tiled | Expr)]
         kernel = Kernel(function, tuple(parameters), warps, stages)
-        self.launches.append(Launch(node, kernel, grid, tuple(arguments), when))
+        self.launches.append(Launch(node, kernel, grid, tuple(arguments), when, given))
+
+    def exclude(self, nodes: Collection[str], when: Expr) -> None:
+        """Keeps the launches of those nodes from running while a condition holds."""
+        self.launches = [
+            replace(launch, when=launch.when * (when <= 0)) if launch.node in nodes else launch
+            for launch in self.launches
+        ]
+
+    def insert(
+        self,
+        like: Launch,
+        function: Any,
+        grid: tuple[Expr | int, ...],
+        when: Expr,
+        warps: int,
+        **changed: Any,
+    ) -> None:
+        """Adds a launch of another kernel, in the place and with the values of `like`."""
+        place = next(i for i, launch in enumerate(self.launches) if launch.given is like.given)
+        given = {**like.given, **changed}
+        self.launch(like.node, function, grid, when=when, warps=warps, stages=1, **given)
+        self.launches.insert(place, self.launches.pop())
 
 
 def allocate(name: str, shape: tuple[int, ...], dtype: DType, permanent: bool = False) -> View:

@@ -39,8 +39,7 @@ def packed(
     SCALE: tl.constexpr,
     SPAN: tl.constexpr,
     KEY_BIAS: tl.constexpr,
-    BEFORE: tl.constexpr,
-    AFTER: tl.constexpr,
+    WINDOW: tl.constexpr,
     ONE_QUERY: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -48,8 +47,8 @@ def packed(
 ) -> None:
     """The grid is (blocks of rows, heads, sequences).
 
-    A query sees BEFORE earlier keys and AFTER later ones, where -1 is all. With ONE_QUERY, q has a
-    row for each sequence.
+    A query sees WINDOW keys on either side, where -1 is all. With ONE_QUERY, q has a row
+    for each sequence.
     """
     block, head, sequence = tl.program_id(0) * BLOCK_M, tl.program_id(1), tl.program_id(2)
     first, count = tl.load(sequences + 2 * sequence), tl.load(sequences + 2 * sequence + 1)
@@ -64,7 +63,7 @@ def packed(
     top, total, mixed = start_softmax(BLOCK_M, DV)
     k += first * K_STRIDE + head // (HEADS // KV_HEADS) * D
     v += first * V_STRIDE + head // (HEADS // KV_HEADS) * DV
-    if SPAN < 0 and BEFORE < 0 and AFTER < 0 and not KEY_BIAS:  # whole tiles need no mask
+    if SPAN < 0 and WINDOW < 0 and not KEY_BIAS:  # whole tiles need no mask
         whole = count // BLOCK_N * BLOCK_N
         for start in range(0, whole, BLOCK_N):
             n = start + tl.arange(0, BLOCK_N)
@@ -78,8 +77,8 @@ def packed(
             scores = hide(score(queries, keys, SCALE), n[None, :] < count)
             top, total, mixed = accumulate(scores, values, top, total, mixed)
     else:
-        begin = tl.maximum(block - BEFORE, 0) if BEFORE >= 0 else 0
-        end = tl.minimum(block + BLOCK_M + AFTER, count) if AFTER >= 0 else count
+        begin = tl.maximum(block - WINDOW, 0) if WINDOW >= 0 else 0
+        end = tl.minimum(block + BLOCK_M + WINDOW, count) if WINDOW >= 0 else count
         for start in range(begin, end, BLOCK_N):
             n = start + tl.arange(0, BLOCK_N)
             scores = score(queries, load_heads(k + n * K_STRIDE, n < end, D), SCALE)
@@ -89,10 +88,8 @@ def packed(
             if KEY_BIAS:
                 scores += tl.load(key_bias + first + n, n < end, other=0)[None, :] * LOG2_E
             scores = hide(scores, n[None, :] < end)
-            if BEFORE >= 0:
-                scores = hide(scores, distance >= -BEFORE)
-            if AFTER >= 0:
-                scores = hide(scores, distance <= AFTER)
+            if WINDOW >= 0:
+                scores = hide(scores, tl.abs(distance) <= WINDOW)
             values = load_heads(v + n * V_STRIDE, n < end, DV)
             top, total, mixed = accumulate(scores, values, top, total, mixed)
     store_heads(out + (row * HEADS + head) * DV, mixed / total[:, None], real, DV)

@@ -32,6 +32,8 @@ def lower(graph: Graph, limits: Limits, gpu: Gpu, table: Table | None = None) ->
     plan.outputs |= {name: plan.view(tensor).buffer for name, tensor in graph.outputs.items()}
     if is_decoder(graph):
         sampling.lower_sampling(plan, graph.outputs["logits"])
+    for fast_path in graph.target.fast_paths.values() if graph.target else ():
+        fast_path(plan)
     return plan
 
 

@@ -36,8 +36,7 @@ def lower_packed(plan: Plan, node: Node) -> None:
     given = _arguments(plan, node)
     one_query = node.inputs[0].rows != node.inputs[1].rows
     window = node.attributes.get("window", -1)
-    given |= {"ONE_QUERY": one_query, "BEFORE": window}
-    given["AFTER"] = 0 if node.attributes.get("causal") else window
+    given |= {"ONE_QUERY": one_query, "WINDOW": window}
     if one_query:
         given["BLOCK_M"] = 16
     grid = (1 if one_query else _LONGEST.blocks(given["BLOCK_M"]), given["HEADS"], _SEQUENCES)

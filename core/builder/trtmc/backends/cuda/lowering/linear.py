@@ -97,6 +97,7 @@ def launch_tile(
         before.compute(layer.prologue.nodes if layer.prologue else [])
         before.give_back(x)
         given |= dict(zip(("PROLOGUE", "sources"), before.finish(), strict=True))
+        given |= {"rows": rows, "prologue": layer.prologue and layer.prologue.name}
         plan.launch(node.name, matvec, (-(-product.n // tile.n),), **given)
         return
 

@@ -1,5 +1,7 @@
 """Pooling windows over feature maps, and the conversion of an image's bytes."""
 
+from typing import Any
+
 import numpy as np
 
 from trtmc.backends.cuda.kernels.convolution import slide, unpack_pixels
@@ -44,7 +46,7 @@ def lower_pixels(plan: Plan, node: Node) -> None:
         for name, v in values.items()
     }
     rows, block = row_count(y.rows), _TILE // 4
-    given = {"x": plan.view(node.inputs[0]), "out": plan.view(y), **vectors}
+    given: dict[str, Any] = {"x": plan.view(node.inputs[0]), "out": plan.view(y), **vectors}
     plan.launch(
         node.name,
         unpack_pixels,

@@ -12,7 +12,11 @@ def lower_chaining(plan: Plan, graph: Graph) -> None:
     """The step's first launch, which takes tokens from the choices of the step before."""
     choices = allocate("sampling.choices", (plan.most("outputs"), 2), INT32, permanent=True)
     plan.outputs["choices"], rows, block = choices.buffer, Expr("tokens"), 256
-    given = {"tokens": View(Buffer("tokens", "input"), INT32), "choices": choices, "rows": rows}
+    given: dict[str, Any] = {
+        "tokens": View(Buffer("tokens", "input"), INT32),
+        "choices": choices,
+        "rows": rows,
+    }
     if any(tensor.name == "tokens" for tensor in graph.inputs()):
         grid = (rows.blocks(block),)
         plan.launch("chaining", kernels.chain, grid, when=Expr("chained"), **given, BLOCK=block)
