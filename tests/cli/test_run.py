@@ -29,6 +29,7 @@ def test_json_has_the_tokens_and_text_of_transformers(program, chat):
         "token_ids": ids,
         "prompt_token_ids": prompt,
         "finish_reason": "length",
+        "cached_tokens": 0,
     }
 
 
@@ -70,6 +71,12 @@ def test_each_sampling_flag_means_what_it_does_in_python(chat, options):
     ids = native.json("run", chat.bundle, "--prompt=Hi", *flags)["token_ids"]
     assert ids == model.generate("Hi", **options, **common).token_ids
     assert ids != model.generate("Hi", temperature=1, **common).token_ids
+
+
+def test_the_schedulers_switches_do_not_change_the_answer(chat):
+    ids, _ = chat.answer(chat.chat_ids(user("Hi")), 8)
+    switches = ["--no-prefix-reuse", "--no-step-sharing"]
+    assert native.json("run", chat.bundle, "--prompt", "Hi", *SHORT, *switches)["token_ids"] == ids
 
 
 def test_the_repetition_penalty_matches_transformers(chat):

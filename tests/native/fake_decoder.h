@@ -4,11 +4,15 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <iostream>
 #include <map>
 #include <memory>
+#include <set>
+#include <utility>
 
 #include "trtmc/engine.h"
+#include "trtmc/generation/sampler.h"
 
 namespace fake {
 
@@ -29,6 +33,23 @@ struct Coverage {
   int forks = 0;
   int sources_together = 0;
   int embedded = 0;
+  int chained = 0;
+  int rollbacks = 0;
+  int reused = 0;
+};
+
+/// What a decoder was asked, for tests of which steps are made.
+struct Log {
+  struct Rows {
+    std::int32_t start = 0;
+    std::int32_t count = 0;
+    bool chained = false;
+    bool operator==(const Rows&) const = default;
+  };
+  std::vector<std::vector<Rows>> steps;
+  std::size_t most_masks = 0;  ///< at different addresses, in one step
+  std::size_t slots = 0;
+  bool device_fails = false;  ///< the next `collect` throws
 };
 
 inline void require(bool condition, const char* rule) {
@@ -47,8 +68,13 @@ inline Token best_token(std::uint32_t hash) { return static_cast<Token>(hash % k
 class FakeDecoder final : public Decoder {
  public:
   // Without paging there are `step_sequences` slots, and `pages` is not used.
-  FakeDecoder(Limits limits, Capabilities capabilities, std::int64_t pages, Coverage& coverage)
-      : limits_(limits), capabilities_(capabilities), pages_(pages), coverage_(&coverage) {}
+  FakeDecoder(Limits limits, Capabilities capabilities, std::int64_t pages, Coverage& coverage,
+              Log& log)
+      : limits_(limits),
+        capabilities_(capabilities),
+        pages_(pages),
+        coverage_(&coverage),
+        log_(&log) {}
   ~FakeDecoder() override { require(slots_.empty(), "every slot is released"); }
 
   const Limits& limits() const override { return limits_; }
@@ -62,16 +88,21 @@ class FakeDecoder final : public Decoder {
   Slot acquire() override {
     require(free_tokens() > 0, "a slot is taken only when there is room");
     slots_[next_slot_];
+    ++log_->slots;
     return next_slot_++;
   }
   Slot fork(Slot slot) override {
     require(capabilities_.paging || free_tokens() > 0, "a fork has a slot");
     ++coverage_->forks;
+    ++log_->slots;
     slots_[next_slot_] = slots_.at(slot);
     return next_slot_++;
   }
-  void release(Slot slot) noexcept override { require(slots_.erase(slot) == 1, "one release"); }
-  std::int32_t length(Slot slot) const override { return slots_.at(slot).length; }
+  void release(Slot slot) noexcept override {
+    require(slots_.erase(slot) == 1, "one release");
+    --log_->slots;
+  }
+  std::int32_t length(Slot slot) const override { return slots_.at(slot).length(); }
 
   void set_contexts(std::span<const Slot> slots, std::span<const NamedInput> inputs) override {
     const auto input = [&](const char* name) {
@@ -83,8 +114,8 @@ class FakeDecoder final : public Decoder {
     auto table = input("sequences");
     for (const Slot slot : slots) {
       State& state = slots_.at(slot);
-      require(state.length == 0 && state.source.empty(), "a context is written once, and first");
-      state.hash = hashed(state.hash, input("tokens").subspan(table[0], table[1]));
+      require(state.length() == 0 && state.source.empty(), "a context is written once, and first");
+      state.hashes[0] = hashed(1, input("tokens").subspan(table[0], table[1]));
       while (std::ssize(state.source) * kPage < table[1]) state.source.push_back(new_page());
       table = table.subspan(2);
     }
@@ -98,23 +129,46 @@ class FakeDecoder final : public Decoder {
     const bool embedded = std::ranges::count(step.tokens, -1) > 0;
     require(step.embeddings.size() == (embedded ? step.tokens.size() * kHidden : 0), "embeddings");
     coverage_->embedded += embedded ? 1 : 0;
+    require(!step.stay_on_device || (capabilities_.device_results && !step.logits),
+            "what may stay");
+    require(queued_.size() < (step.stay_on_device ? 2 : 1), "the queue has room");
+    note(step);
     StepResult result;
     std::size_t row = 0;
     for (const Sequence& sequence : step.sequences) {
       State& state = slots_.at(sequence.slot);
       check(sequence, state);
       require(capabilities_.mixed_steps || sequence.count == step.sequences[0].count, "no mixing");
+      state.hashes.resize(sequence.start + 1);
+      state.pages.resize((sequence.start + kPage - 1) / kPage);
       for (std::int32_t i = 0; i < sequence.count; ++i, ++row) {
-        const Token token = step.tokens[row];
+        Token token = step.tokens[row];
+        if (token < -1) token = std::max(last_tokens_.at(-2 - token), 0);
         append(state, token >= 0 ? token : static_cast<Token>(step.embeddings[row * kHidden]));
         if (i < sequence.count - sequence.outputs) continue;
-        result.tokens.push_back(state.overflows ? -1 : best_token(state.hash));
-        if (step.logits) add_logits(state.hash, result.logits.values);
+        const Token best = best_token(state.hashes.back());
+        const bool banned = best == 0 && !sequence.allowed.empty() && sequence.allowed[0] % 2 == 0;
+        result.tokens.push_back(state.overflows ? -1 : best + (banned ? 1 : 0));
+        if (step.logits) add_logits(state.hashes.back(), result.logits.values);
       }
     }
     require(row == step.tokens.size(), "every row has a sequence");
     require(std::ssize(result.tokens) <= limits_.step_outputs, "step_outputs");
     require(free_tokens() >= 0, "the cache holds the step");
+    if (capabilities_.device_results) last_tokens_ = result.tokens;
+    if (step.stay_on_device) {
+      queued_.push_back(std::move(result));
+      return {};
+    }
+    if (std::ranges::count(result.tokens, -1) > 0) fail_invalid_logits();
+    return result;
+  }
+
+  StepResult collect() override {
+    require(!queued_.empty(), "only a queued step is collected");
+    StepResult result = std::move(queued_.front());
+    queued_.pop_front();
+    if (std::exchange(log_->device_fails, false)) throw std::runtime_error("the device failed");
     return result;
   }
 
@@ -122,8 +176,9 @@ class FakeDecoder final : public Decoder {
   using Page = std::shared_ptr<std::shared_ptr<int>>;  // each holds the pool, which counts them
 
   struct State {
-    std::uint32_t hash = 1;
-    std::int32_t length = 0;
+    std::int32_t length() const { return static_cast<std::int32_t>(hashes.size()) - 1; }
+
+    std::vector<std::uint32_t> hashes{1};  // before each token, and after the last
     bool overflows = false;
     std::vector<Page> source;
     std::vector<Page> pages;
@@ -131,10 +186,28 @@ class FakeDecoder final : public Decoder {
 
   Page new_page() const { return std::make_shared<std::shared_ptr<int>>(pool_); }
 
+  void note(const Step& step) const {
+    auto& rows = log_->steps.emplace_back();
+    std::set<const std::uint32_t*> masks;
+    std::size_t row = 0;
+    for (const Sequence& sequence : step.sequences) {
+      rows.push_back({sequence.start, sequence.count, step.tokens[row] < -1});
+      coverage_->chained += rows.back().chained ? 1 : 0;
+      row += sequence.count;
+      if (!sequence.allowed.empty()) masks.insert(sequence.allowed.data());
+    }
+    log_->most_masks = std::max(log_->most_masks, masks.size());
+  }
+
   void check(const Sequence& sequence, const State& state) const {
-    require(sequence.count > 0 && sequence.start == state.length, "rows follow on");
+    require(sequence.count > 0 && sequence.start <= state.length(), "rows follow on");
+    require(capabilities_.rollback || sequence.start == state.length(), "no rollback");
+    coverage_->rollbacks += sequence.start < state.length() ? 1 : 0;
     require(sequence.start + sequence.count <= kLength, "sequence_length");
-    require(sequence.allowed.empty() && sequence.history.empty(), "no needless mask or history");
+    require(sequence.allowed.empty() || sequence.allowed[0] % 2 == 0, "no needless mask");
+    const bool penalised = sequence.sampling.repetition_penalty != 1;
+    require(std::ssize(sequence.history) == (penalised ? sequence.start + sequence.count : 0),
+            "a penalty, and only that, has the whole history");
     require(state.source.empty() != capabilities_.context, "a slot has its context");
     if (sequence.count > 1 && sequence.start + sequence.count > sequence.prompt_length) {
       ++coverage_->recomputed;
@@ -142,10 +215,10 @@ class FakeDecoder final : public Decoder {
   }
 
   void append(State& state, Token token) const {
-    if (state.length % kPage == 0) state.pages.push_back(new_page());
+    if (state.length() % kPage == 0) state.pages.push_back(new_page());
     if (state.pages.back().use_count() > 1) state.pages.back() = new_page();
-    if (state.length++ == 0) state.overflows = token == kOverflows;
-    state.hash = hashed(state.hash, {&token, 1});
+    if (state.length() == 0) state.overflows = token == kOverflows;
+    state.hashes.push_back(hashed(state.hashes.back(), {&token, 1}));
   }
 
   static void add_logits(std::uint32_t hash, std::vector<float>& logits) {
@@ -161,6 +234,9 @@ class FakeDecoder final : public Decoder {
   Capabilities capabilities_;
   std::int64_t pages_;
   Coverage* coverage_;
+  Log* log_;
+  std::deque<StepResult> queued_;
+  std::vector<Token> last_tokens_;
   std::shared_ptr<int> pool_ = std::make_shared<int>();
   std::map<Slot, State> slots_;
   Slot next_slot_ = 0;

@@ -2,8 +2,10 @@
 // prints what was covered. Takes a bundle whose one end token is 0.
 
 #include <random>
+#include <thread>
 
 #include "fake_decoder.h"
+#include "scheduler_cases.h"
 #include "trtmc/error.h"
 #include "trtmc/generation/prepared.h"
 
@@ -35,6 +37,7 @@ std::vector<Token> greedy_tokens(const PreparedRequest& request) {
   do {
     const Token best = best_token(hash);
     tokens.push_back(request.edit_logits && best % 2 == 1 ? kEdited : best);
+    if (best == 0 && std::ssize(tokens) <= request.options.min_new_tokens) tokens.back() = 1;
     hash = hashed(hash, {&tokens.back(), 1});
   } while (tokens.back() != 0 && request.prompt.size() + tokens.size() <= kLength &&
            std::ssize(tokens) < request.options.max_new_tokens);
@@ -55,17 +58,23 @@ class Scenario {
         limits_{kLength, between(1, 64), between(1, 6), between(1, 8)},
         capabilities_{.paging = seed % 2 == 0,
                       .fork = true,
+                      .rollback = between(0, 3) > 0,
                       .mixed_steps = seed % 4 < 2,
-                      .context = seed % 8 < 4,
+                      .context = seed % 12 < 4,
                       .embeddings = true,
+                      .device_results = between(0, 1) == 0,
                       .page_tokens = seed % 2 == 0 ? kPage : 1},
-        model_(generation_over(bundle, std::make_unique<FakeDecoder>(limits_, capabilities_,
-                                                                     between(8, 16), coverage))),
-        roomy_(generation_over(bundle, std::make_unique<FakeDecoder>(Limits{kLength, 64, 8, 8},
-                                                                     capabilities_, 99, unused_))) {
-  }
+        options_{.prefix_reuse = between(0, 7) > 0, .step_sharing = between(0, 3) > 0},
+        model_(generation_over(
+            bundle,
+            std::make_unique<FakeDecoder>(limits_, capabilities_,
+                                          between(8, seed % 3 == 2 ? 60 : 16), coverage, log_),
+            options_)),
+        roomy_(generation_over(
+            bundle, std::make_unique<FakeDecoder>(Limits{kLength, 64, 8, 8}, capabilities_, 99,
+                                                  unused_, log_))) {}
 
-  void run() {
+  std::vector<Caller> start() {
     std::vector<Caller> callers(4);
     for (Caller& caller : callers) {
       for (int count = between(0, 8); count > 0; --count) caller.requests.push_back(request());
@@ -75,11 +84,35 @@ class Scenario {
       }
       caller.generation = model_->start(caller.requests);
     }
+    return callers;
+  }
+
+  void run_on_threads() {
+    std::vector<Caller> callers = start();
+    std::vector<std::thread> threads;
+    threads.reserve(callers.size());
+    for (Caller& caller : callers) {
+      threads.emplace_back([&caller, turns = between(1, 500)]() mutable {
+        try {
+          while (--turns > 0 && caller.generation->advance()) {
+          }
+          if (turns == 0) caller.generation.reset();
+        } catch (const Error& error) {
+          require(caller.overflows, error.what());  // `advance` throws it again below
+        }
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+    for (Caller& caller : callers) require(!caller.generation || !advance(caller), "it has ended");
+  }
+
+  void run() {
+    std::vector<Caller> callers = start();
     for (int turn = 0; !callers.empty(); ++turn) {
       require(turn < 1'000'000, "every generation ends");
       if (turn == 50) check_logits();
       const auto caller = callers.begin() + between(0, static_cast<int>(callers.size()) - 1);
-      const bool cancel = between(0, 3000) == 0;
+      const bool cancel = between(0, 500) == 0;
       coverage_->cancelled += cancel ? 1 : 0;
       if (cancel || !advance(*caller)) callers.erase(caller);
     }
@@ -100,14 +133,25 @@ class Scenario {
 
   PreparedRequest request() {
     const int kind = between(0, 5);
-    PreparedRequest result{.prompt = tokens(kind == 0 ? between(200, kLength) : between(1, 20)),
-                           .options = {.max_new_tokens = between(1, kind == 1 ? 100 : kLength)},
-                           .source_tokens = source()};
+    PreparedRequest result{
+        .prompt = tokens(kind == 0 ? between(200, kLength) : between(1, kind > 3 ? 100 : 20)),
+        .options = {.max_new_tokens = between(1, kind != 1 && between(0, 3) == 0 ? kLength : 25)},
+        .source_tokens = source()};
+    if (!history_.empty() && between(0, 3) > 0) {
+      const auto& earlier =
+          between(0, 1) == 0 ? history_.back() : history_[random_() % history_.size()];
+      result.prompt.insert(result.prompt.begin(), earlier.begin(),
+                           earlier.end() - between(0, static_cast<int>(earlier.size()) / 2));
+      result.prompt.resize(std::min<std::size_t>(result.prompt.size(), kLength));
+    }
+    history_.push_back(result.prompt);
+    if (kind == 3) result.options.min_new_tokens = between(0, *result.options.max_new_tokens);
+    if (kind == 4 && between(0, 1) == 0) result.options.repetition_penalty = 2;
     if (kind == 1) {
       result.options.num_beams = capabilities_.paging ? 3 : std::min(limits_.step_sequences, 3);
     }
     if (kind == 2) result.edit_logits = edit;
-    if (between(0, 1) == 0) return result;
+    if (between(0, 2) > 0) return result;
     result.placeholder = kPlaceholder;
     result.embeddings.shape = {0, kHidden};
     for (Token& token : result.prompt) {
@@ -143,6 +187,7 @@ class Scenario {
     for (std::size_t i = 0; i < caller.requests.size(); ++i, ++coverage_->finished) {
       const GenerationResult& result = caller.generation->result(i);
       require(result.token_ids == expected_tokens(caller.requests[i]), "the tokens are right");
+      coverage_->reused += result.cached_tokens > 0 ? 1 : 0;
       const auto reason = result.token_ids.back() == 0 ? FinishReason::kEnd : FinishReason::kLength;
       require(result.finish_reason == reason, "the finish reason is right");
     }
@@ -160,6 +205,7 @@ class Scenario {
     };
     PreparedRequest given = request();
     given.edit_logits = nullptr;
+    given.options.min_new_tokens.reset();
     std::vector<Token> expected;
     for (std::size_t rows = 1; rows <= given.prompt.size(); ++rows) {
       expected.push_back(best_token(hash_of(given, rows)));
@@ -172,8 +218,11 @@ class Scenario {
   std::mt19937 random_;
   Coverage* coverage_;
   Coverage unused_;
+  Log log_;
+  std::vector<std::vector<Token>> history_;  // prompts, for later ones to begin with
   Limits limits_;
   Capabilities capabilities_;
+  LoadOptions options_;
   std::unique_ptr<PreparedGeneration> model_;
   std::unique_ptr<PreparedGeneration> roomy_;
 };
@@ -184,10 +233,13 @@ int main(int count, char** arguments) {
   require(count == 2, "usage: scheduler_driver BUNDLE");
   const Bundle bundle(arguments[1]);
   Coverage coverage;
-  for (unsigned seed = 0; seed < 64; ++seed) Scenario(bundle, seed, coverage).run();
+  Cases(bundle).run();
+  for (unsigned seed = 0; seed < 120; ++seed) Scenario(bundle, seed, coverage).run();
+  for (unsigned seed = 120; seed < 144; ++seed) Scenario(bundle, seed, coverage).run_on_threads();
   std::cout << R"({"finished": )" << coverage.finished << R"(, "cancelled": )" << coverage.cancelled
             << R"(, "recomputed": )" << coverage.recomputed << R"(, "invalid_logits": )"
             << coverage.invalid_logits << R"(, "forks": )" << coverage.forks
             << R"(, "sources_together": )" << coverage.sources_together << R"(, "embedded": )"
-            << coverage.embedded << "}\n";
+            << coverage.embedded << R"(, "chained": )" << coverage.chained << R"(, "rollbacks": )"
+            << coverage.rollbacks << R"(, "reused": )" << coverage.reused << "}\n";
 }

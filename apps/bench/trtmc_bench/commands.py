@@ -115,7 +115,9 @@ def score(words: Sequence[str]) -> int:
     bundle = bundle_of(options.model, options.build)
     header = trtmc.inspect(bundle)
     check_task(options.task, header)
-    model = trtmc.load(bundle, threads=options.threads, cache_share=options.cache_share)
+    model = trtmc.load(
+        bundle, threads=options.threads, cache_share=options.cache_share, prefix_reuse=False
+    )
     if metric == "perplexity":
         window = flags.window or min(512, header["options"]["max_sequence_length"] or 512)
         figures = accuracy.perplexity(model, data, window)

@@ -35,7 +35,9 @@ class Session:
         reference = replace(reference, device=device, precision=precision)
         footprint = Footprint(device)
         with footprint.watch():
-            model = trtmc.load(bundle, threads=threads, cache_share=run.cache_share)
+            model = trtmc.load(
+                bundle, threads=threads, cache_share=run.cache_share, prefix_reuse=False
+            )
         return Session(header, model, reference, footprint, threads)
 
     @property

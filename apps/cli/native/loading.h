@@ -11,6 +11,9 @@ inline std::vector<Flag> with_load_flags(std::initializer_list<Flag> flags) {
   all.push_back({"--threads", "N", "CPU threads (default: every core)"});
   all.push_back({"--device", "N", "which GPU (default: 0)"});
   all.push_back({"--cache-share", "X", "share of free memory for the cache (default: 0.8)"});
+  all.push_back(
+      {"--no-prefix-reuse", "", "read every prompt in full, even if it begins as another"});
+  all.push_back({"--no-step-sharing", "", "never run separate calls in one decoder step"});
   return all;
 }
 
@@ -20,7 +23,9 @@ inline LoadOptions load_options(const Arguments& arguments) {
                                       [](float x) { return x > 0 && x <= 1; });
   return {.threads = arguments.integer("--threads", 0, 1024).value_or(usual.threads),
           .device = arguments.integer("--device", 0).value_or(usual.device),
-          .cache_share = share.value_or(usual.cache_share)};
+          .cache_share = share.value_or(usual.cache_share),
+          .prefix_reuse = !arguments.has("--no-prefix-reuse"),
+          .step_sharing = !arguments.has("--no-step-sharing")};
 }
 
 template <class T>

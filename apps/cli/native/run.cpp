@@ -170,7 +170,8 @@ std::string to_json(const GenerationResult& result) {
                        {"prompt_token_ids", json::tokens(result.prompt_token_ids)},
                        {"finish_reason", json::string(to_string(result.finish_reason))},
                        {"prefill_ms", json::number(static_cast<float>(result.prefill_ms))},
-                       {"decode_ms", json::number(static_cast<float>(result.decode_ms))}});
+                       {"decode_ms", json::number(static_cast<float>(result.decode_ms))},
+                       {"cached_tokens", std::to_string(result.cached_tokens)}});
 }
 
 bool chats(const Bundle& bundle, const GenerationOptions& options) {

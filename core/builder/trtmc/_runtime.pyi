@@ -44,7 +44,15 @@ class BackendStatus:
 def probe_backend(name: str, device: int = 0) -> BackendStatus: ...
 
 class Model:
-    def __init__(self, bundle: Bundle, threads: int, device: int, cache_share: float) -> None: ...
+    def __init__(
+        self,
+        bundle: Bundle,
+        threads: int,
+        device: int,
+        cache_share: float,
+        prefix_reuse: bool = True,
+        step_sharing: bool = True,
+    ) -> None: ...
 
 # ---------------------------------------------------------------------------- engines.cpp
 
@@ -151,7 +159,9 @@ class Decoder:
         logits: bool = False,
         logprobs: bool = False,
         embeddings: NDArray[np.float32] | None = None,
+        stay_on_device: bool = False,
     ) -> StepResult: ...
+    def collect(self) -> StepResult: ...
 
 # ---------------------------------------------------------------------------- text.cpp
 
@@ -231,6 +241,8 @@ class GenerationResult:
     def prefill_ms(self) -> float: ...
     @property
     def decode_ms(self) -> float: ...
+    @property
+    def cached_tokens(self) -> int: ...
 
 class Stream:
     def read(self) -> str: ...

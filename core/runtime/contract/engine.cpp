@@ -23,4 +23,6 @@ void Decoder::snapshot(Slot /*slot*/) { fail("this decoder takes no snapshots");
 
 void Decoder::restore(Slot /*slot*/) { fail("this decoder takes no snapshots"); }
 
+StepResult Decoder::collect() { fail("this decoder does not keep results on the device"); }
+
 }  // namespace trtmc

@@ -24,6 +24,7 @@ struct ModelFacts {
   Limits limits;
   Capabilities capabilities;
   std::optional<Limits> source_limits;  ///< of the decoder's context graph
+  PlainMasks masks;
 };
 
 /// Checks the prompt, the source and the embeddings too.

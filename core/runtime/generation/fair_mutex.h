@@ -1,7 +1,7 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
+#include <deque>
 #include <mutex>
 
 namespace trtmc::generation {
@@ -12,21 +12,33 @@ class FairMutex {
  public:
   void lock() {
     std::unique_lock guard(mutex_);
-    const std::uint64_t ticket = issued_++;
-    turn_.wait(guard, [&] { return serving_ == ticket; });
+    if (held_) {
+      Waiter waiter;
+      waiters_.push_back(&waiter);
+      waiter.turn.wait(guard, [&] { return waiter.served; });
+    }
+    held_ = true;
   }
 
+  /// Wakes the next thread only, since there may be hundreds.
   void unlock() {
     const std::scoped_lock guard(mutex_);
-    ++serving_;
-    turn_.notify_all();
+    held_ = !waiters_.empty();
+    if (!held_) return;
+    waiters_.front()->served = true;
+    waiters_.front()->turn.notify_one();
+    waiters_.pop_front();
   }
 
  private:
+  struct Waiter {
+    std::condition_variable turn;
+    bool served = false;
+  };
+
   std::mutex mutex_;
-  std::condition_variable turn_;
-  std::uint64_t issued_ = 0;
-  std::uint64_t serving_ = 0;
+  std::deque<Waiter*> waiters_;
+  bool held_ = false;
 };
 
 }  // namespace trtmc::generation

@@ -23,6 +23,7 @@ ModelFacts read_facts(const Bundle& bundle, const Decoder& decoder) {
       decoder.capabilities()};
   if (facts.capabilities.context) facts.source_limits = decoder.context_limits();
   const Settings& settings = facts.settings;
+  facts.masks = PlainMasks(settings, facts.vocabulary);
   for (const auto& token :
        {settings.forced_first_token, settings.forced_last_token, settings.start_token}) {
     if (token && (*token < 0 || *token >= facts.vocabulary)) {
@@ -57,8 +58,8 @@ auto make_each(Requests& requests, const Make& make) {
 
 class DecodeLoop final : public PreparedGeneration {
  public:
-  DecodeLoop(const Bundle& bundle, std::unique_ptr<Decoder> decoder)
-      : scheduler_(std::move(decoder)), facts_(read_facts(bundle, scheduler_.decoder())) {}
+  DecodeLoop(const Bundle& bundle, std::unique_ptr<Decoder> decoder, const LoadOptions& options)
+      : scheduler_(std::move(decoder), options), facts_(read_facts(bundle, scheduler_.decoder())) {}
 
   const ModelFacts& facts() const { return facts_; }
   const Limits& limits() const override { return facts_.limits; }
@@ -151,12 +152,13 @@ class EncoderDecoder final : public TextGenerator {
 
 std::unique_ptr<PreparedGeneration> open_generation(const Bundle& bundle,
                                                     const LoadOptions& options) {
-  return generation_over(bundle, open_decoder(bundle, "decoder", options));
+  return generation_over(bundle, open_decoder(bundle, "decoder", options), options);
 }
 
 std::unique_ptr<PreparedGeneration> generation_over(const Bundle& bundle,
-                                                    std::unique_ptr<Decoder> decoder) {
-  return std::make_unique<generation::DecodeLoop>(bundle, std::move(decoder));
+                                                    std::unique_ptr<Decoder> decoder,
+                                                    const LoadOptions& options) {
+  return std::make_unique<generation::DecodeLoop>(bundle, std::move(decoder), options);
 }
 
 std::unique_ptr<Task> text_generation_over(std::unique_ptr<PreparedGeneration> generation,
@@ -164,8 +166,9 @@ std::unique_ptr<Task> text_generation_over(std::unique_ptr<PreparedGeneration> g
   return std::make_unique<generation::TextGenerator>(std::move(generation), std::move(prepare));
 }
 
-std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<Decoder> decoder) {
-  auto loop = std::make_unique<generation::DecodeLoop>(bundle, std::move(decoder));
+std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<Decoder> decoder,
+                                          const LoadOptions& options) {
+  auto loop = std::make_unique<generation::DecodeLoop>(bundle, std::move(decoder), options);
   if (!loop->facts().source_limits) {
     return text_generation_over(std::move(loop), generation::as_prompt);
   }
@@ -175,7 +178,7 @@ std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<
 }
 
 std::unique_ptr<Task> make_text_generator(const Bundle& bundle, const LoadOptions& options) {
-  return text_generator_over(bundle, open_decoder(bundle, "decoder", options));
+  return text_generator_over(bundle, open_decoder(bundle, "decoder", options), options);
 }
 
 }  // namespace trtmc

@@ -22,7 +22,7 @@ Request::Request(const ModelFacts& model, PreparedRequest request)
       sampling_(sampling(model.settings, given_.options)),
       beam_options_(beam_options(model, given_.options, sampling_.temperature > 0)),
       tokens_(given_.prompt),
-      mask_(model.settings, model.vocabulary, lengths_),
+      mask_(model.settings, model.masks, lengths_),
       stops_(stop_strings(model, given_.options)),
       stop_tokens_(stop_tokens(model, stops_)),
       text_(stops_),
@@ -42,6 +42,11 @@ void Request::score(std::span<const Token> more, std::int32_t first) {
   first_scored_ = first;
 }
 
+bool Request::plain() const {
+  return !first_scored_ && width() == 1 && !model_->capabilities.context &&
+         given_.embeddings.values.empty();
+}
+
 void Request::begin() {
   if (width() > 1) beams_.emplace(beam_options_, lengths_, given_.prompt);
 }
@@ -53,12 +58,12 @@ Sequence Request::sequence(std::size_t lane, std::int32_t start, std::int32_t co
                   .prompt_length = static_cast<std::int32_t>(lengths_.prompt)};
   if (first_scored_) {
     result.outputs = std::clamp(start + count - *first_scored_, 0, count);
-  } else if (start + count == std::ssize(tokens(lane))) {
+  } else if (start + count >= std::ssize(tokens(lane))) {
     result.outputs = 1;
     if (wants_logits()) return result;
     result.sampling = sampling_;
     if (sampling_.repetition_penalty != 1) result.history = tokens_;
-    result.allowed = mask_.after(tokens_);
+    result.allowed = mask_.reads_tokens() ? mask_.after(tokens_) : mask_.at(start + count);
   }
   return result;
 }

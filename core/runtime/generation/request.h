@@ -31,18 +31,27 @@ class Request {
   /// The most lanes that it will have.
   std::size_t width() const { return first_scored_ ? 1 : beam_options_.width; }
   bool wants_logits() const { return first_scored_ || width() > 1 || given_.edit_logits; }
+  /// Whether a step can be made only when the host has seen the token before it.
+  bool needs_tokens() const {
+    return wants_logits() || sampling_.repetition_penalty != 1 || mask_.reads_tokens();
+  }
+  /// Whether it has one lane, whose state follows from its tokens alone.
+  bool plain() const;
   bool finished() const { return finish_reason_ != FinishReason::kCancelled; }
 
   /// It has one empty slot. A beam search that lost its slots starts again.
   void begin();
   /// What `begin` leaves to be read.
   std::size_t first_length() const { return tokens_.size(); }
+  /// The length at which it ends, whatever its tokens are.
+  std::size_t last_length() const { return lengths_.most; }
   /// The prompt and the new tokens.
   std::span<const Token> tokens(std::size_t lane) const {
     return beams_ ? beams_->tokens(lane) : tokens_;
   }
 
-  /// The step's entry for a lane's rows [start, start + count), less its slot.
+  /// The step's entry for a lane's rows [start, start + count), less its slot. They may end with a
+  /// token that `accept` has not had yet.
   Sequence sequence(std::size_t lane, std::int32_t start, std::int32_t count);
   /// Turns the placeholders among `rows`, the tokens from `start` on, into -1, and extends the
   /// step's `embeddings` up to the last of them. `first_row` is the place of `rows` in the step.

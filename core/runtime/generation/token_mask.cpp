@@ -3,40 +3,46 @@
 #include <algorithm>
 
 namespace trtmc::generation {
+namespace {
 
-void TokenMask::find_banned(std::span<const Token> tokens) {
-  const Settings& settings = *settings_;
-  const auto ban = [&](std::span<const Token> more) {
-    banned_.insert(banned_.end(), more.begin(), more.end());
-  };
-  // Bans the last token of `phrase` if the sequence ends with the rest of it.
-  const auto ban_phrase = [&](std::span<const Token> phrase) {
-    const auto head = phrase.first(phrase.size() - 1);
-    if (head.size() <= tokens.size() && std::ranges::equal(head, tokens.last(head.size()))) {
-      banned_.push_back(phrase.back());
-    }
-  };
-
-  banned_.clear();
-  if (tokens.size() < lengths_.least) ban(settings.end_tokens);
-  const bool first_is_forced = settings.forced_first_token && lengths_.prompt == 1;
-  if (tokens.size() == lengths_.prompt + (first_is_forced ? 1 : 0)) {
-    ban(settings.begin_suppress_tokens);
-  }
-  for (const auto& word : settings.bad_words) ban_phrase(word);
-  if (const auto size = static_cast<std::size_t>(settings.no_repeat_ngram_size); size > 0) {
-    for (std::size_t i = 0; i + size <= tokens.size(); ++i) ban_phrase(tokens.subspan(i, size));
-  }
+std::size_t words_for(std::int32_t vocabulary) {
+  return (static_cast<std::size_t>(vocabulary) + 31) / 32;
 }
 
-void TokenMask::set(std::span<const Token> tokens, bool allowed) {
+// `bits` may be empty, which allows all.
+void ban(std::vector<std::uint32_t>& bits, std::span<const Token> tokens, std::int32_t vocabulary) {
   for (const Token token : tokens) {
-    if (token < 0 || token >= vocabulary_) continue;
-    const std::uint32_t bit = 1U << (token % 32);
-    std::uint32_t& word = bits_[token / 32];
-    word = allowed ? word | bit : word & ~bit;
+    if (token < 0 || token >= vocabulary) continue;
+    bits.resize(words_for(vocabulary), ~0U);
+    bits[token / 32] &= ~(1U << (token % 32));
   }
 }
+
+bool is_phrase(const std::vector<Token>& word) { return word.size() > 1; }
+
+}  // namespace
+
+PlainMasks::PlainMasks(const Settings& settings, std::int32_t vocabulary)
+    : vocabulary_(vocabulary) {
+  for (const bool first : {false, true}) {
+    for (const bool early : {false, true}) {
+      std::vector<std::uint32_t>& bits = masks_.at(index(first, early));
+      ban(bits, settings.suppress_tokens, vocabulary);
+      for (const auto& word : settings.bad_words) {
+        if (!is_phrase(word)) ban(bits, word, vocabulary);
+      }
+      if (first) ban(bits, settings.begin_suppress_tokens, vocabulary);
+      if (early) ban(bits, settings.end_tokens, vocabulary);
+    }
+  }
+}
+
+TokenMask::TokenMask(const Settings& settings, const PlainMasks& plain, const Lengths& lengths)
+    : settings_(&settings),
+      plain_(&plain),
+      lengths_(lengths),
+      reads_tokens_(settings.no_repeat_ngram_size > 0 ||
+                    std::ranges::any_of(settings.bad_words, is_phrase)) {}
 
 std::optional<Token> TokenMask::forced(std::size_t length) const {
   if (length + 1 == lengths_.most && settings_->forced_last_token) {
@@ -45,23 +51,37 @@ std::optional<Token> TokenMask::forced(std::size_t length) const {
   return length == 1 ? settings_->forced_first_token : std::nullopt;
 }
 
-std::span<const std::uint32_t> TokenMask::after(std::span<const Token> tokens) {
-  const std::size_t words = (static_cast<std::size_t>(vocabulary_) + 31) / 32;
-  if (const auto token = forced(tokens.size())) {
-    forced_.assign(words, 0);
-    forced_.at(*token / 32) = 1U << (*token % 32);
-    return forced_;
+std::span<const std::uint32_t> TokenMask::at(std::size_t length) {
+  if (const auto token = forced(length)) {
+    bits_.assign(words_for(plain_->vocabulary()), 0);
+    bits_.at(*token / 32) = 1U << (*token % 32);
+    return bits_;
   }
+  const bool first_is_forced = settings_->forced_first_token && lengths_.prompt == 1;
+  return plain_->of(length == lengths_.prompt + (first_is_forced ? 1 : 0), length < lengths_.least);
+}
 
-  find_banned(tokens);
-  if (banned_.empty() && settings_->suppress_tokens.empty()) return {};
-  if (bits_.empty() || banned_ != applied_) {
-    bits_.resize(words, ~0U);
-    set(applied_, true);
-    set(settings_->suppress_tokens, false);
-    set(banned_, false);
-    applied_.swap(banned_);
+std::span<const std::uint32_t> TokenMask::after(std::span<const Token> tokens) {
+  const auto plain = at(tokens.size());
+  if (!reads_tokens_ || forced(tokens.size())) return plain;
+
+  // Bans the last token of `phrase` if the sequence ends with the rest of it.
+  const auto ban_phrase = [&](std::span<const Token> phrase) {
+    const auto head = phrase.first(phrase.size() - 1);
+    if (head.size() <= tokens.size() && std::ranges::equal(head, tokens.last(head.size()))) {
+      banned_.push_back(phrase.back());
+    }
+  };
+  banned_.clear();
+  for (const auto& word : settings_->bad_words) {
+    if (is_phrase(word)) ban_phrase(word);
   }
+  if (const auto size = static_cast<std::size_t>(settings_->no_repeat_ngram_size); size > 0) {
+    for (std::size_t i = 0; i + size <= tokens.size(); ++i) ban_phrase(tokens.subspan(i, size));
+  }
+  if (banned_.empty()) return plain;
+  bits_.assign(plain.begin(), plain.end());
+  ban(bits_, banned_, plain_->vocabulary());
   return bits_;
 }
 

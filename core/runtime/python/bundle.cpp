@@ -44,11 +44,13 @@ void bind_bundle(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def(
           "__init__",
-          [](Model* self, const Bundle& bundle, int threads, int device, float cache_share) {
-            const LoadOptions options{threads, device, cache_share};
+          [](Model* self, const Bundle& bundle, int threads, int device, float cache_share,
+             bool prefix_reuse, bool step_sharing) {
+            const LoadOptions options{threads, device, cache_share, prefix_reuse, step_sharing};
             new (self) Model{bundle, without_gil([&] { return load_model(bundle, options); })};
           },
-          "bundle"_a, "threads"_a, "device"_a, "cache_share"_a);
+          "bundle"_a, "threads"_a, "device"_a, "cache_share"_a, "prefix_reuse"_a = true,
+          "step_sharing"_a = true);
 }
 
 }  // namespace trtmc::python

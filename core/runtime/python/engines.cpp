@@ -97,17 +97,27 @@ void set_contexts(Guarded<Decoder>& self, const std::vector<Slot>& slots,
   self.call([&](Decoder& decoder) { decoder.set_contexts(slots, inputs); });
 }
 
+Outputs outputs_of(StepResult result, std::int32_t vocabulary) {
+  if (result.logits.shape.empty()) result.logits.shape = {0, vocabulary};
+  return {std::move(result.tokens), std::move(result.logprobs), to_numpy(std::move(result.logits))};
+}
+
+Outputs collect(Guarded<Decoder>& self) {
+  return outputs_of(self.call([](Decoder& decoder) { return decoder.collect(); }),
+                    self.fixed().vocabulary());
+}
+
 Outputs step(Guarded<Decoder>& self, const std::vector<OwnedSequence>& owned,
              const std::vector<Token>& tokens, bool logits, bool logprobs,
-             const std::optional<Rows>& embeddings) {
+             const std::optional<Rows>& embeddings, bool stay_on_device) {
   std::vector<Sequence> sequences;
   sequences.reserve(owned.size());
   for (const OwnedSequence& sequence : owned) sequences.push_back(sequence.view());
   Step step{.sequences = sequences, .tokens = tokens, .logits = logits, .logprobs = logprobs};
   if (embeddings) step.embeddings = {embeddings->data(), embeddings->size()};
-  StepResult result = self.call([&](Decoder& decoder) { return decoder.step(step); });
-  if (result.logits.shape.empty()) result.logits.shape = {0, self.fixed().vocabulary()};
-  return {std::move(result.tokens), std::move(result.logprobs), to_numpy(std::move(result.logits))};
+  step.stay_on_device = stay_on_device;
+  return outputs_of(self.call([&](Decoder& decoder) { return decoder.step(step); }),
+                    self.fixed().vocabulary());
 }
 
 void bind_sampling(nb::module_& module) {
@@ -192,7 +202,8 @@ void bind_decoder(nb::module_& module) {
           "slot"_a)
       .def("set_contexts", &set_contexts, "slots"_a, "inputs"_a)
       .def("step", &step, "sequences"_a, "tokens"_a, "logits"_a = false, "logprobs"_a = false,
-           "embeddings"_a = nb::none());
+           "embeddings"_a = nb::none(), "stay_on_device"_a = false)
+      .def("collect", &collect);
 }
 
 }  // namespace

@@ -73,7 +73,8 @@ void bind_values(nb::module_& module) {
       .def_ro("prompt_token_ids", &Result::prompt_token_ids)
       .def_prop_ro("finish_reason", [](const Result& it) { return to_string(it.finish_reason); })
       .def_ro("prefill_ms", &Result::prefill_ms)
-      .def_ro("decode_ms", &Result::decode_ms);
+      .def_ro("decode_ms", &Result::decode_ms)
+      .def_ro("cached_tokens", &Result::cached_tokens);
 }
 
 }  // namespace

@@ -59,6 +59,8 @@ class GenerationResult:
     """Until the first new token."""
     decode_ms: float
     """From the first new token to the last."""
+    cached_tokens: int = 0
+    """How many of the prompt's tokens were taken from an earlier request's cache."""
 
 
 class Stream:
@@ -139,6 +141,7 @@ def _result_of(native: _runtime.GenerationResult) -> GenerationResult:
         native.finish_reason,
         native.prefill_ms,
         native.decode_ms,
+        native.cached_tokens,
     )
 
 

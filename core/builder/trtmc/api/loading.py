@@ -11,7 +11,7 @@ from trtmc.api import arguments
 from trtmc.api.model import Model
 from trtmc.errors import UsageError
 
-_LOAD_OPTIONS = ("threads", "device", "cache_share")
+_LOAD_OPTIONS = ("threads", "device", "cache_share", "prefix_reuse", "step_sharing")
 
 
 def load(
@@ -20,19 +20,25 @@ def load(
     threads: int = 0,
     device: int = 0,
     cache_share: float = 0.8,
+    prefix_reuse: bool = True,
+    step_sharing: bool = True,
     **build_options: Any,
 ) -> Model:
     """Load a bundle, or a Hub id or checkpoint folder that is built once into a cache.
 
     `threads` is the number of CPU threads, where 0 takes every core; `device` is which GPU; the
-    attention cache may grow to `cache_share` of the free memory. `build_options` are those of
-    `trtmc.build`.
+    attention cache may grow to `cache_share` of the free memory. With `prefix_reuse`, a prompt
+    starts from the cache of an earlier one that begins alike. With `step_sharing`, the requests of
+    separate calls run in the same steps. `build_options` are those of `trtmc.build`.
     """
     threads = arguments.integer("threads", threads)
     device = arguments.integer("device", device)
     cache_share = arguments.number("cache_share", cache_share)
+    prefix_reuse = arguments.flag("prefix_reuse", prefix_reuse)
+    step_sharing = arguments.flag("step_sharing", step_sharing)
     bundle = _runtime.Bundle(bundle_path(model, build_options, "load", _LOAD_OPTIONS))
-    return Model(bundle, _runtime.Model(bundle, threads, device, cache_share))
+    native = _runtime.Model(bundle, threads, device, cache_share, prefix_reuse, step_sharing)
+    return Model(bundle, native)
 
 
 def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:

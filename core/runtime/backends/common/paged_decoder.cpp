@@ -5,7 +5,7 @@
 namespace trtmc {
 
 PagedDecoder::PagedDecoder(const Bundle& bundle, const Description& description,
-                           std::unique_ptr<PageMemory> memory)
+                           std::unique_ptr<PageMemory> memory, bool device_results)
     : limits_(description.limits),
       table_(std::move(memory)),
       packer_(bundle, description),
@@ -15,7 +15,10 @@ PagedDecoder::PagedDecoder(const Bundle& bundle, const Description& description,
                     .mixed_steps = true,
                     .context = !description.context_caches.empty(),
                     .embeddings = packer_.takes_embeddings(),
-                    .page_tokens = kPageTokens} {
+                    .device_results = device_results,
+                    .page_tokens = kPageTokens,
+                    .reads_length = packer_.reads_length(),
+                    .idle_tokens = table_.idle_tokens()} {
   if (capabilities_.context) context_.emplace(bundle, description);
 }
 
@@ -53,7 +56,10 @@ void PagedDecoder::set_contexts(std::span<const Slot> slots, std::span<const Nam
 }
 
 StepResult PagedDecoder::step(const Step& step) {
-  packer_.check(step, *this);
+  packer_.check(step, *this, kept_outputs_);
+  if (queued_ >= (step.stay_on_device ? kMostQueued : 1)) {
+    fail("a step comes while the queue holds ", queued_, "; collect a result first");
+  }
   const auto with_context = step.sequences.first(context_ ? step.sequences.size() : 0);
   for (const Sequence& sequence : with_context) {
     ContextGraph::check_set(sequence.slot, table_.context_length(sequence.slot));
@@ -70,7 +76,21 @@ StepResult PagedDecoder::step(const Step& step) {
     packer_.add_context(table_.context_length(sequence.slot),
                         list(table_.context_pages(sequence.slot)));
   }
-  return execute(step, {packer_.finish(), pages_, packer_.outputs()});
+  kept_outputs_ = 0;
+  StepResult result = execute(step, {packer_.finish(), pages_, packer_.outputs()});
+  if (step.stay_on_device) ++queued_;
+  if (capabilities_.device_results) {
+    kept_outputs_ = static_cast<std::int32_t>(packer_.outputs().size());
+  }
+  return result;
+}
+
+StepResult PagedDecoder::collect() {
+  if (capabilities_.device_results) {
+    if (queued_ == 0) fail("no step is queued, so there is none to collect");
+    --queued_;
+  }
+  return receive();
 }
 
 }  // namespace trtmc

@@ -36,11 +36,16 @@ class PagedDecoder : public Decoder {
   void set_contexts(std::span<const Slot> slots, std::span<const NamedInput> inputs) final;
   const Limits& context_limits() const final { return context_description().limits; }
   StepResult step(const Step& step) final;
+  StepResult collect() final;
 
  protected:
+  static constexpr int kMostQueued = 2;
+
   PagedDecoder(const Bundle& bundle, const Description& description,
-               std::unique_ptr<PageMemory> memory);
+               std::unique_ptr<PageMemory> memory, bool device_results = false);
   virtual StepResult execute(const Step& step, const PackedStep& packed) = 0;
+  /// Waits for the oldest queued step, of which there is one.
+  virtual StepResult receive() { return Decoder::collect(); }
   /// Runs the context graph. Column 1 of its input `contexts` indexes `pages`.
   virtual void write_context(const Call& call, std::span<const PageMemory::Address> pages);
   /// Throws if the decoder has no context.
@@ -56,6 +61,8 @@ class PagedDecoder : public Decoder {
   Capabilities capabilities_;
   std::optional<ContextGraph> context_;
   std::vector<PageMemory::Address> pages_;
+  int queued_ = 0;
+  std::int32_t kept_outputs_ = 0;  // of the last step, on the device
 };
 
 }  // namespace trtmc

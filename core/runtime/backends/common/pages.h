@@ -20,6 +20,8 @@ class PageMemory {
   virtual ~PageMemory() = default;
   /// The most pages that may exist.
   virtual std::int64_t capacity() const = 0;
+  /// How many of them are worth keeping for sequences that have finished.
+  virtual std::int64_t idle_capacity() const { return capacity() / 4; }
   /// A new page, which lives as long as this object.
   virtual Address allocate() = 0;
   virtual void copy(Address to, Address from) = 0;
@@ -40,6 +42,7 @@ class PageTable {
   std::int32_t context_length(Slot slot) const { return at(slot).context_length; }
   std::span<const Address> context_pages(Slot slot) const { return at(slot).context; }
   std::int64_t free_tokens() const;
+  std::int64_t idle_tokens() const { return memory_->idle_capacity() * kPageTokens; }
 
   /// Gives each slot pages of its own for the rows of its sequence, and its new length. If there is
   /// no room it throws, and changes nothing.

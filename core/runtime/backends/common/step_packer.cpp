@@ -1,6 +1,7 @@
 #include "common/step_packer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "trtmc/error.h"
 #include "trtmc/generation/sampler.h"
@@ -36,6 +37,8 @@ StepPacker::StepPacker(const Bundle& bundle, const Description& description) {
   }
 }
 
+bool StepPacker::reads_length() const { return std::ranges::count(inputs_, &lengths_) > 0; }
+
 void StepPacker::check(const Sequence& sequence, const Decoder& decoder) const {
   const Limits& limits = decoder.limits();
   if (sequence.start < 0 || sequence.start > decoder.length(sequence.slot)) {
@@ -56,12 +59,15 @@ void StepPacker::check(const Sequence& sequence, const Decoder& decoder) const {
   check_sampling(sequence.sampling);
 }
 
-void StepPacker::check(const Step& step, const Decoder& decoder) const {
+void StepPacker::check(const Step& step, const Decoder& decoder, std::int32_t kept_outputs) {
   const Limits& limits = decoder.limits();
   const bool embedded = !step.embeddings.empty();
   if (embedded && !takes_embeddings()) fail("this decoder takes token ids, not embeddings");
   if (!step.boundaries.empty()) fail("this decoder does not give hidden states");
-  if (step.stay_on_device) fail("this decoder does not keep results on the device");
+  if (step.stay_on_device && !decoder.capabilities().device_results) {
+    fail("this decoder does not keep results on the device");
+  }
+  if (step.stay_on_device && step.logits) fail("a step that stays on the device gives no logits");
 
   const auto within = [](const char* what, std::int64_t count, std::int64_t least, int most) {
     if (count < least || count > most) {
@@ -71,23 +77,25 @@ void StepPacker::check(const Step& step, const Decoder& decoder) const {
   within("sequences", std::ssize(step.sequences), 1, limits.step_sequences);
   std::int64_t rows = 0;
   std::int64_t outputs = 0;
-  std::vector<Slot> slots;
+  ++checks_;
   for (const Sequence& sequence : step.sequences) {
     check(sequence, decoder);
     rows += sequence.count;
     outputs += sequence.outputs;
-    slots.push_back(sequence.slot);
+    if (sequence.slot >= std::ssize(named_in_)) named_in_.resize(sequence.slot + 1);
+    if (std::exchange(named_in_[sequence.slot], checks_) == checks_) {
+      fail("a step names one slot twice");
+    }
   }
-  std::ranges::sort(slots);
-  if (std::ranges::adjacent_find(slots) != slots.end()) fail("a step names one slot twice");
   within("rows", rows, 1, limits.step_tokens);
   within("outputs", outputs, 0, limits.step_outputs);
 
   const auto each_within = [&](const char* what, std::span<const std::int32_t> values, int least,
-                               int end) {
+                               int end, int kept = 0) {
     if (std::ssize(values) != rows)
       fail("a step has ", rows, " rows and ", values.size(), " ", what, "s");
     for (const std::int32_t value : values) {
+      if (value < -1 && -2 - value < kept) continue;
       if (value < least || value >= end) {
         fail(what, " ", value, " is outside ", least, " to ", end - 1);
       }
@@ -98,7 +106,7 @@ void StepPacker::check(const Step& step, const Decoder& decoder) const {
          " rows of ", embedding_width_);
   }
   if (!embedded || !step.tokens.empty()) {
-    each_within("token", step.tokens, embedded ? -1 : 0, vocabulary_);
+    each_within("token", step.tokens, embedded ? -1 : 0, vocabulary_, kept_outputs);
   }
   if (!step.positions.empty()) each_within("position", step.positions, 0, limits.sequence_length);
 }

@@ -24,8 +24,10 @@ class StepPacker {
 
   std::int32_t vocabulary() const { return vocabulary_; }
   bool takes_embeddings() const { return embedding_width_ > 0; }
-  /// Throws unless the decoder, as its slots are now, can take the step.
-  void check(const Step& step, const Decoder& decoder) const;
+  bool reads_length() const;
+  /// Throws unless the decoder, as its slots are now, can take the step. Its tokens may stand for
+  /// the first `kept_outputs` of the step before.
+  void check(const Step& step, const Decoder& decoder, std::int32_t kept_outputs = 0);
 
   /// Starts a call.
   void clear();
@@ -44,6 +46,8 @@ class StepPacker {
 
   std::int32_t vocabulary_ = 0;
   std::int64_t embedding_width_ = 0;
+  std::uint64_t checks_ = 0;
+  std::vector<std::uint64_t> named_in_;  // for each slot, the last check whose step had it
   Call call_;
   std::vector<OutputRow> outputs_;
   std::vector<std::int32_t> tokens_, positions_, lengths_, output_rows_, sequences_, contexts_;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -50,6 +51,9 @@ class HostPages final : public PageMemory {
         capacity_(static_cast<std::int64_t>(available_memory() * double{share}) / bytes_) {}
 
   std::int64_t capacity() const override { return capacity_; }
+  std::int64_t idle_capacity() const override {
+    return std::min(capacity_ / 4, kIdleBytes / bytes_);
+  }
 
   Address allocate() override {
     // Zeroed, because attention multiplies whole vectors of keys, used or not.
@@ -66,6 +70,7 @@ class HostPages final : public PageMemory {
 
  private:
   static constexpr std::size_t kCacheLine = 64;
+  static constexpr std::int64_t kIdleBytes = 256 << 20;
   struct Free {
     void operator()(void* page) const { std::free(page); }
   };

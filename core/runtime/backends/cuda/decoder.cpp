@@ -1,6 +1,7 @@
 #include "cuda/decoder.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -65,6 +66,27 @@ struct Choice {
   float logprob;
 };
 
+/// Where a step's choices arrive on the host.
+struct Arrival {
+  Arrival(const Device& device, std::size_t most)
+      : memory(device.allocate_pinned(most * sizeof(Choice))), event(device.make_event()) {}
+
+  std::span<Choice> choices() const { return {static_cast<Choice*>(memory.get()), count}; }
+
+  void read(StepResult& result) const {
+    result.tokens.reserve(count);
+    for (const Choice& choice : choices()) {
+      result.tokens.push_back(std::max(choice.token, -1));
+      if (logprobs) result.logprobs.push_back(choice.logprob);
+    }
+  }
+
+  Owned<void*> memory;
+  Owned<CUevent> event;
+  std::size_t count = 0;
+  bool logprobs = false;
+};
+
 class CudaDecoder final : public PagedDecoder {
  public:
   CudaDecoder(const Bundle& bundle, const Description& description,
@@ -72,21 +94,26 @@ class CudaDecoder final : public PagedDecoder {
               float cache_share)
       : PagedDecoder(bundle, description,
                      std::make_unique<DevicePages>(executor->device(), description.page_bytes(),
-                                                   cache_share)),
+                                                   cache_share),
+                     executor->format() >= 2),
         ports_(description.inputs),
+        arrivals_{Arrival(*executor->device(), limits().step_outputs),
+                  Arrival(*executor->device(), limits().step_outputs)},
         executor_(std::move(executor)),
-        context_(std::move(context)),
-        choices_(executor_->device()->allocate_pinned(limits().step_outputs * sizeof(Choice))) {}
+        context_(std::move(context)) {}
 
  private:
   StepResult execute(const Step& step, const PackedStep& packed) override {
     const Sizes sizes = padded(packed.call.sizes);
     Variables variables = variables_of(sizes);
     variables[kShaped] = step.logprobs ? 1 : 0;
+    const auto chained = [](Token token) { return token < -1; };
+    variables[kChained] = std::ranges::any_of(step.tokens, chained) ? 1 : 0;
     // `tables` holds the pages' addresses, and then the masks.
     tables_.resize(2 * packed.pages.size());
     std::memcpy(tables_.data(), packed.pages.data(), std::span(packed.pages).size_bytes());
     draws_.clear();
+    masks_.clear();
     for (const OutputRow& output : packed.outputs) add_draw(output, variables);
     draws_.resize(sizes.outputs);
 
@@ -96,19 +123,31 @@ class CudaDecoder final : public PagedDecoder {
     executor_->enqueue(variables, inputs);
 
     StepResult result;
-    const std::span choices(static_cast<Choice*>(choices_.get()), packed.outputs.size());
-    executor_->download("choices", std::as_writable_bytes(choices));
+    Arrival& arrival = arrivals_.at(sent_ % kMostQueued);
+    arrival.count = packed.outputs.size();
+    arrival.logprobs = step.logprobs;
+    executor_->download("choices", std::as_writable_bytes(arrival.choices()));
+    if (step.stay_on_device) {
+      executor_->device()->mark(arrival.event);
+      ++sent_;
+      return result;
+    }
     if (step.logits) {
-      result.logits = {{std::ssize(choices), vocabulary()},
-                       std::vector<float>(choices.size() * vocabulary())};
+      result.logits = {{std::ssize(packed.outputs), vocabulary()},
+                       std::vector<float>(arrival.count * vocabulary())};
       executor_->download("logits", std::as_writable_bytes(std::span(result.logits.values)));
     }
     executor_->device()->synchronize();
-    for (const Choice& choice : choices) {
-      if (choice.token < 0) fail_invalid_logits();
-      result.tokens.push_back(choice.token);
-      if (step.logprobs) result.logprobs.push_back(choice.logprob);
-    }
+    arrival.read(result);
+    if (std::ranges::count(result.tokens, -1) > 0) fail_invalid_logits();
+    return result;
+  }
+
+  StepResult receive() override {
+    const Arrival& arrival = arrivals_.at(received_++ % kMostQueued);
+    executor_->device()->wait(arrival.event);
+    StepResult result;
+    arrival.read(result);
     return result;
   }
 
@@ -149,22 +188,34 @@ class CudaDecoder final : public PagedDecoder {
           tables_[draw.seen + token / 32] |= 1U << (token % 32);
       }
     }
-    if (!sequence.allowed.empty()) {
-      draw.allowed = static_cast<std::int32_t>(tables_.size());
-      tables_.insert(tables_.end(), sequence.allowed.begin(), sequence.allowed.end());
-    }
+    if (!sequence.allowed.empty()) draw.allowed = place_mask(sequence.allowed);
     if (draw.temperature > 0 || draw.seen >= 0 || draw.allowed >= 0) variables[kShaped] = 1;
     if (draw.temperature > 0 && draw.top_k > 0) variables[kTopK] = 1;
     if (draw.temperature > 0 && draw.top_p < 1) variables[kTopP] = 1;
     draws_.push_back(draw);
   }
 
+  /// Most rows of a step have one of a few masks, and each of those crosses once.
+  std::int32_t place_mask(std::span<const std::uint32_t> allowed) {
+    constexpr std::size_t kMostShared = 16;
+    for (const auto& [bits, place] : masks_) {
+      if (bits == allowed.data()) return place;
+    }
+    const auto place = static_cast<std::int32_t>(tables_.size());
+    tables_.insert(tables_.end(), allowed.begin(), allowed.end());
+    if (masks_.size() < kMostShared) masks_.emplace_back(allowed.data(), place);
+    return place;
+  }
+
   std::vector<Port> ports_;
+  std::array<Arrival, kMostQueued> arrivals_;  // they outlive the executor, which waits as it ends
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<Executor> context_;
-  Owned<void*> choices_;
   std::vector<Draw> draws_;
   std::vector<std::uint32_t> tables_;
+  std::vector<std::pair<const std::uint32_t*, std::int32_t>> masks_;
 };
 
 }  // namespace

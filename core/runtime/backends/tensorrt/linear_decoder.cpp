@@ -39,6 +39,7 @@ class LinearDecoder final : public Decoder {
     if (context) writer_.emplace(std::move(*context), description);
     capabilities_.context = writer_.has_value();
     capabilities_.embeddings = packer_.takes_embeddings();
+    capabilities_.reads_length = packer_.reads_length();
 
     Session& session = runner_.session();
     const auto room = static_cast<std::size_t>(session.free_bytes() * double{cache_share});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,6 +19,8 @@ struct LoadOptions {
   int threads = 0;           ///< CPU threads; 0 takes the cores this process may use
   int device = 0;            ///< which GPU
   float cache_share = 0.8F;  ///< the cache may grow to this share of the memory free at load
+  bool prefix_reuse = true;  ///< a prompt starts from the cache of an earlier one that begins alike
+  bool step_sharing = true;  ///< the requests of separate calls run in the same decoder steps
 };
 
 /// What one call may hold, fixed when the bundle was built.
@@ -67,14 +70,18 @@ struct Sequence {
 /// Prefill, decode, batching and draft verification are all this one call.
 struct Step {
   std::span<const Sequence> sequences;
-  std::span<const Token> tokens;  ///< [rows], packed in the order of `sequences`
+  /// [rows], packed in the order of `sequences`. With `device_results`, -2 - i stands for output i
+  /// of the step before, collected or not.
+  std::span<const Token> tokens;
   /// [rows, hidden], for the rows whose token is -1, or for all if there are no tokens.
   std::span<const float> embeddings;
   std::span<const std::int32_t> positions;  ///< [rows, axes]; empty counts up from each `start`
   bool logits = false;
   bool logprobs = false;
   std::span<const std::int32_t> boundaries;  ///< layer boundaries whose hidden states are wanted
-  bool stay_on_device = false;               ///< keep the results for the next step instead
+  /// Queue the step and return nothing, at once; `collect` gives its result. It cannot want logits.
+  /// At most two steps may be queued, and none when a step comes without this.
+  bool stay_on_device = false;
 };
 
 /// One entry for each output row, in order.
@@ -95,9 +102,13 @@ struct Capabilities {
   bool context = false;      ///< `set_context`
   bool embeddings = false;
   bool hidden_states = false;
-  bool device_results = false;
+  bool device_results = false;  ///< `Step::stay_on_device` and `collect`
   std::int32_t position_axes = 1;
   std::int32_t page_tokens = 1;  ///< the cache is taken this many tokens at a time
+  /// A row's state depends on `Sequence::prompt_length`, so two prompts can share none.
+  bool reads_length = false;
+  /// How many tokens of finished sequences are worth their memory.
+  std::int64_t idle_tokens = std::numeric_limits<std::int64_t>::max();
 };
 
 /// A graph with per-sequence state, which the backend owns.
@@ -127,6 +138,9 @@ class Decoder {
 
   /// A step that is refused leaves every slot as it was.
   virtual StepResult step(const Step& step) = 0;
+  /// Waits for the oldest queued step. A row whose logits allow no choice has the token -1. There
+  /// is no need to collect a step before its slots are forked or released.
+  virtual StepResult collect();
 };
 
 /// Opens a graph of the bundle on the bundle's backend.

@@ -84,13 +84,15 @@ struct GenerationResult {
   FinishReason finish_reason = FinishReason::kCancelled;  ///< also while it is still running
   double prefill_ms = 0;                                  ///< until the first new token
   double decode_ms = 0;                                   ///< from the first new token to the last
+  std::int32_t cached_tokens = 0;  ///< of the prompt, taken from an earlier request's cache
 };
 
 /// Requests in progress. Destroying it cancels them. It must not outlive its model.
 class Generation {
  public:
   virtual ~Generation() = default;
-  /// Runs one engine step, and says whether there is more to do.
+  /// Runs one engine step, unless another caller's steps have brought news, and says whether there
+  /// is more to do. From the first call on, the requests also go on in other callers' steps.
   virtual bool advance() = 0;
   /// A request's result so far. Its text only grows, and by whole characters.
   virtual const GenerationResult& result(std::size_t index) const = 0;

@@ -13,6 +13,7 @@ namespace trtmc {
 std::unique_ptr<Task> make_text_generator(const Bundle& bundle, const LoadOptions& options);
 
 /// The same over a decoder that the caller opened.
-std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<Decoder> decoder);
+std::unique_ptr<Task> text_generator_over(const Bundle& bundle, std::unique_ptr<Decoder> decoder,
+                                          const LoadOptions& options = {});
 
 }  // namespace trtmc

@@ -30,7 +30,7 @@ struct PreparedRequest {
 
   /// Given the prompt and the new tokens, changes the next token's logits before it is chosen. It
   /// sees the tokens that the bundle's settings forbid at -infinity. Beam search calls it for each
-  /// beam, with log-probabilities.
+  /// beam, with log-probabilities. It may run on the thread of any caller of the model.
   std::function<void(std::span<const Token>, std::span<float>)> edit_logits;
 };
 
@@ -53,7 +53,8 @@ std::unique_ptr<PreparedGeneration> open_generation(const Bundle& bundle,
 
 /// The same over a decoder that the caller opened.
 std::unique_ptr<PreparedGeneration> generation_over(const Bundle& bundle,
-                                                    std::unique_ptr<Decoder> decoder);
+                                                    std::unique_ptr<Decoder> decoder,
+                                                    const LoadOptions& options = {});
 
 /// Makes one request ready. It may be called from several threads at once.
 using Prepare = std::function<PreparedRequest(const PromptEncoder&, const GenerationRequest&)>;

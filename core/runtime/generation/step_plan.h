@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "job.h"
+
+namespace trtmc::generation {
+
+/// A sequence of a step.
+struct Member {
+  Job* job = nullptr;  ///< null once the job has stopped
+  std::size_t lane = 0;
+  std::int32_t start = 0;
+  std::int32_t count = 0;
+  std::int32_t outputs = 0;
+};
+
+/// Chooses the rows of the next step. Its buffers are kept between steps.
+class StepPlan {
+ public:
+  explicit StepPlan(const Decoder& decoder) : decoder_(&decoder) {}
+
+  /// Changes no job, so a plan may be dropped.
+  void make(std::span<Job* const> running, Group group);
+  /// Tells the jobs that the decoder has taken the step.
+  void commit();
+  /// No job is running, so none is owed a turn.
+  void reset() noexcept { first_job_ = 0; }
+
+  /// Valid until the next plan.
+  Step step() const {
+    return {
+        .sequences = sequences_, .tokens = tokens_, .embeddings = embeddings_, .logits = logits_};
+  }
+  /// After an error in `make`, those so far, the cause included.
+  std::span<const Member> members() const { return members_; }
+  /// Whether the next step can be made only from this one's results.
+  bool needs_tokens() const { return needs_tokens_; }
+
+ private:
+  void find_ready(std::span<Job* const> running, Group group);
+  void add(Member member);
+
+  const Decoder* decoder_;
+  std::vector<Member> ready_;  // the lanes that have rows to read, with all those as their `count`
+  std::vector<Member> members_;
+  std::vector<Sequence> sequences_;
+  std::vector<Token> tokens_;
+  std::vector<float> embeddings_;
+  std::int64_t embedding_width_ = 0;
+  std::int32_t rows_left_ = 0;
+  bool logits_ = false;
+  bool needs_tokens_ = false;
+  // When more jobs share steps than one holds, each step starts with those that the last left out.
+  std::size_t first_job_ = 0;
+  std::size_t next_first_job_ = 0;
+};
+
+}  // namespace trtmc::generation
