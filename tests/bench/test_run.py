@@ -148,6 +148,18 @@ def test_a_peers_bare_loop_gives_the_same_answers(bench, tmp_path, monkeypatch, 
         np.testing.assert_allclose(rows, theirs, atol=1e-5)
 
 
+def test_the_unmasked_peer_gives_the_same_states_and_leaves_the_reference_alone():
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 9}
+    network, ids = BertModel(BertConfig(**sizes)).eval(), torch.arange(8).view(2, 4)
+    unmasked = base.encoder_of(network, "transformers-unmasked")
+    assert torch.equal(unmasked(ids).last_hidden_state, network(ids).last_hidden_state)
+    names = [
+        layer.encoder.layer[0].attention.self.config._attn_implementation
+        for layer in (unmasked, network)
+    ]
+    assert names == ["unmasked", "sdpa"]
+
+
 def test_a_bundle_with_other_answers_fails_the_run(bench, tmp_path):
     for seed in (0, 1):
         save_tiny(tmp_path / str(seed), LlamaForCausalLM, DECODER, seed=seed)

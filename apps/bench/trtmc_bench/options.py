@@ -13,8 +13,10 @@ COMPILE_MODES = {
     "transformers-compiled": "reduce-overhead",  # CUDA graphs
     "transformers-autotuned": "max-autotune",  # CUDA graphs, and kernels tuned on this machine
 }
+UNMASKED = "transformers-unmasked"
+ENCODER_MODES = COMPILE_MODES | {UNMASKED: "reduce-overhead"}
 LIBRARIES = ("sentence-transformers", "timm", "chronos-forecasting")
-PEERS = (*COMPILE_MODES, *LIBRARIES, "faster-whisper", "llama.cpp", "none")
+PEERS = (*ENCODER_MODES, *LIBRARIES, "faster-whisper", "llama.cpp", "none")
 REPEATABLE = ("peer", "input", "prompt")
 
 
@@ -95,4 +97,4 @@ class Run:
 
     @property
     def compiles(self) -> bool:
-        return any(map(COMPILE_MODES.get, self.peer))
+        return any(map(ENCODER_MODES.get, self.peer))

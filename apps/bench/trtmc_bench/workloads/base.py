@@ -4,15 +4,17 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, NoReturn
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
+from transformers import AttentionInterface
 
 import trtmc
-from trtmc_bench.options import COMPILE_MODES
+from trtmc_bench.options import ENCODER_MODES, UNMASKED
 from trtmc_cli.verify import checks
 
 Timer = Callable[[], float]
@@ -82,8 +84,21 @@ def timer_of(work: Callable[[], Any]) -> Timer:
 
 
 def compiled(function: Callable[..., Any], peer: str) -> Any:
-    mode = COMPILE_MODES[peer]
+    mode = ENCODER_MODES[peer]
     return torch.compile(function, mode=mode, fullgraph=True, dynamic=False) if mode else function
+
+
+def encoder_of(network: Any, peer: str) -> Any:
+    """While it is compiled, transformers builds a mask even without padding, which rules out flash
+    attention. It builds none for an attention function that it does not know."""
+    if peer != UNMASKED:
+        return network
+    if network.config._attn_implementation != "sdpa" or hasattr(network.config, "layer_types"):
+        raise trtmc.UsageError(f"{peer} needs plain, full attention; use transformers-compiled")
+    AttentionInterface.register("unmasked", AttentionInterface()["sdpa"])
+    network = deepcopy(network)
+    network.config._attn_implementation = "unmasked"
+    return network
 
 
 def cache_keyword(network: Any) -> str:

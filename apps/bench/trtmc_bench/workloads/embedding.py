@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cosine_similarity
 
-from trtmc_bench.options import COMPILE_MODES, Run
+from trtmc_bench.options import ENCODER_MODES, Run
 from trtmc_bench.session import Session
 from trtmc_bench.workloads import base
 from trtmc_bench.workloads.base import Check, Phase, Shape, Timer, Workload
@@ -33,10 +33,10 @@ class Embedding(Workload):
         return elapsed
 
     def peer(self, name: str) -> Timer:
-        known = [*COMPILE_MODES, *["sentence-transformers"] * (not self._session.is_random)]
+        known = [*ENCODER_MODES, *["sentence-transformers"] * (not self._session.is_random)]
         if name not in known:
             self.refuse(name, known)
-        forward = base.compiled(self._mean(), name) if name in COMPILE_MODES else self._modules
+        forward = base.compiled(self._mean(name), name) if name in ENCODER_MODES else self._modules
         return base.timer_of(lambda: forward(self._ids.to(self._reference.device)).cpu())
 
     def check(self) -> Check:
@@ -55,8 +55,8 @@ class Embedding(Workload):
         operations = 2.0 * (elements + attention) * self._ids.numel()
         return [(elements * network.dtype.itemsize, operations)]
 
-    def _mean(self) -> Any:
-        network = self._reference.network("AutoModel")
+    def _mean(self, peer: str = "") -> Any:
+        network = base.encoder_of(self._reference.network("AutoModel"), peer)
         return lambda ids: network(ids).last_hidden_state.mean(1)
 
     def _modules(self, ids: Any) -> Any:

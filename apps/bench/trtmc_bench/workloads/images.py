@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import trtmc
-from trtmc_bench.options import COMPILE_MODES, Run
+from trtmc_bench.options import ENCODER_MODES, Run
 from trtmc_bench.session import Session
 from trtmc_bench.workloads import base
 from trtmc_bench.workloads.base import Check, Phase, Shape, Timer, Workload
@@ -55,10 +55,10 @@ class Images(Workload):
         return elapsed
 
     def peer(self, name: str) -> Timer:
-        if name not in COMPILE_MODES:
-            self.refuse(name, COMPILE_MODES)
+        if name not in ENCODER_MODES:
+            self.refuse(name, ENCODER_MODES)
         torch.backends.cudnn.benchmark = True
-        network = self._network.to(memory_format=torch.channels_last)
+        network = base.encoder_of(self._network, name).to(memory_format=torch.channels_last)
         (gain, offset), dtype = self._trial.normalisation(), network.dtype
         top = min(vision.TOP, network.config.num_labels)
 
