@@ -136,13 +136,17 @@ def unpack_pixels(
     out: tl.tensor,
     rows: tl.tensor,
     N: tl.constexpr,
-    BLOCK_M: tl.constexpr,
+    BLOCK: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
     """Bytes [rows, 3] to values [rows, N]. A fourth channel is zeros."""
-    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    n = tl.arange(0, 4)[None, :]
-    values = tl.load(x + m * 3 + n, (m < rows) & (n < 3), other=0).to(tl.float32)
-    values = values * tl.load(scale + n, n < 3, other=0) + tl.load(offset + n, n < 3, other=0)
+    place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    channel, inside = place % N, place < rows * N
+    values = tl.load(x + (place // N * 3 + channel), inside & (channel < 3), other=0)
+    gains = tl.zeros((BLOCK,), tl.float32)
+    shifts = tl.zeros((BLOCK,), tl.float32)
+    for own in tl.static_range(3):
+        gains = tl.where(channel == own, tl.load(scale + own), gains)
+        shifts = tl.where(channel == own, tl.load(offset + own), shifts)
     await_inputs(PDL)
-    tl.store(out + m * N + n, values, (m < rows) & (n < N))
+    tl.store(out + place, values.to(tl.float32) * gains + shifts, inside)

@@ -45,14 +45,7 @@ def lower_pixels(plan: Plan, node: Node) -> None:
         name: plan.view(y.graph.constant(Weight.of(f"{y.graph.name}.{y.name}.{name}", v), v.dtype))
         for name, v in values.items()
     }
-    rows, block = row_count(y.rows), _TILE // 4
+    rows = row_count(y.rows)
     given: dict[str, Any] = {"x": plan.view(node.inputs[0]), "out": plan.view(y), **vectors}
-    plan.launch(
-        node.name,
-        unpack_pixels,
-        (rows.blocks(block),),
-        **given,
-        rows=rows,
-        N=y.width,
-        BLOCK_M=block,
-    )
+    grid = ((rows * y.width).blocks(_TILE),)
+    plan.launch(node.name, unpack_pixels, grid, **given, rows=rows, N=y.width, BLOCK=_TILE)
