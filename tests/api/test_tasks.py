@@ -158,6 +158,17 @@ def test_every_form_of_a_series_gives_the_same_forecast(load):
         np.testing.assert_allclose(result.values, expected.values, rtol=1e-4)
 
 
+def test_a_table_is_not_read_as_its_column_labels(load):
+    pandas = pytest.importorskip("pandas")
+    model, numbers = load("forecasting"), pandas.DataFrame([[3.0, 1], [5, 2], [4, 9]])
+    expected = model.forecast([3, 5, 4]).values
+    np.testing.assert_array_equal(model.forecast(numbers[0]).values, expected)
+    with pytest.raises(trtmc.UsageError, match="the series is a table"):
+        model.forecast(numbers)
+    with pytest.raises(trtmc.UsageError, match="the input is a table"):
+        load("text-classification").classify(pandas.DataFrame({"text": ["A cat."]}))
+
+
 URL = "https://example.invalid/cat.png"
 PIXELS, SAMPLES = np.zeros((4, 4, 3), np.uint8), np.zeros(100, np.float32)
 

@@ -87,11 +87,13 @@ def as_json(name: str, value: object) -> str:
 
 
 def items(name: str, value: Any, expected: str) -> list[Any]:
-    """The items of a list, an array or an iterator; a string or a set is a mistake here."""
+    """The items of a list, an array or an iterator; a string, a set or a table is a mistake."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if type(value) is list:
         return value
+    if hasattr(value, "columns") and hasattr(value, "keys"):  # it would give its column labels
+        raise UsageError(f"{name} is a table; expected {expected}, such as one of its columns")
     unordered_or_text = (str, bytes, bytearray, Mapping, set, frozenset)
     if isinstance(value, unordered_or_text) or not isinstance(value, Iterable):
         refuse(name, value, expected)
