@@ -195,6 +195,14 @@ def test_columns_are_chosen_by_name_or_number_and_written_in_each_format(forecas
     np.testing.assert_allclose(np.float64(shown[2:]), expected[1, :, 1], atol=0.01)
 
 
+def test_a_table_of_the_input_folder_is_never_the_output(task, tmp_path):
+    (tmp_path / "sales.csv").write_bytes(TABLES["clean"])
+    words = ("forecast", task("forecasting")[0], "--input", tmp_path, "-o")
+    assert "is an input too" in message(native(*words, tmp_path / "sales.csv"), 2)
+    assert (tmp_path / "sales.csv").read_bytes() == TABLES["clean"]
+    assert native.text(*words, tmp_path / "new.csv").startswith("Wrote 1 result")
+
+
 def test_a_pipe_holds_a_table_or_json_lines(task):
     bundle, model = task("forecasting")
     for data in (TABLES["utf-16-tabs"], json.dumps({"series": VALUES}).encode()):

@@ -87,7 +87,9 @@ Batch::Batch(Plan plan, const Schema& schema)
       kind_(schema.kind),
       main_field_(schema.fields[0].name),
       inputs_(plan_.given, plan_.paths, schema) {
-  if (!plan_.output.empty()) file_.emplace(plan_.output);
+  if (plan_.output.empty()) return;
+  check_output(plan_.output, inputs_.files());
+  file_.emplace(plan_.output);
 }
 
 void Batch::repeat_for(const std::string& field, std::vector<std::string> values) {

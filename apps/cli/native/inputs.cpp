@@ -128,6 +128,14 @@ void Inputs::add_file(const fs::path& path, const fs::path& below) {
            .name = name_of_path(path), .fields = schema_.defaults, .path = path, .below = below}});
 }
 
+std::vector<std::string> Inputs::files() const {
+  std::vector<std::string> paths;
+  for (const Source& source : sources_) {
+    if (!source.item.path.empty()) paths.push_back(source.item.path);
+  }
+  return paths;
+}
+
 std::optional<Item> Inputs::next() {
   for (;;) {
     if (records_) {

@@ -17,6 +17,8 @@ class Inputs {
 
   /// Whether the user named exactly one input, as opposed to a collection of any size.
   bool is_lone() const { return is_lone_; }
+  /// Those not yet read, with each folder's files in its place.
+  std::vector<std::string> files() const;
   std::optional<Item> next();
   /// Whether `next` would wait for the writer of a pipe.
   bool is_idle() const { return records_ && records_->file().is_idle(); }
