@@ -209,3 +209,21 @@ def test_a_bundle_of_another_task_names_the_command_that_fits(task):
     assert "give --image" in message(native("classify", images, "--text=a"))
     texts = task("text-classification")[0]
     assert "give --text" in message(native("classify", texts, "--image", images))
+
+
+def test_a_missing_decoding_library_is_one_error_for_all_files(task, tmp_path, monkeypatch):
+    paths = save_pictures(tmp_path, ["20x20.png", "30x20.png"])
+    lines = [json.dumps({"prompt": "Hi", "image": str(path)}) + "\n" for path in paths]
+    (tmp_path / "prompts.jsonl").write_text("".join(lines))
+    (tmp_path / "talks").mkdir()
+    for name in ("a.wav", "b.wav"):
+        (tmp_path / "talks" / name).write_bytes(encode(babble(0.5)))
+    for command, name, inputs, variable in [
+        ("classify", "image-classification", paths, "TRTMC_VIPS"),
+        ("run", "image-chat", [tmp_path / "prompts.jsonl"], "TRTMC_VIPS"),
+        ("transcribe", "transcription", [tmp_path / "talks"], "TRTMC_SNDFILE"),
+    ]:
+        words = (command, task(name)[0], *(f"--input={path}" for path in inputs))
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, str(tmp_path / "gone.so"))
+            assert f"set {variable}" in message(installed(*words))

@@ -6,6 +6,7 @@
 #include "console.h"
 #include "encoding.h"
 #include "json.h"
+#include "trtmc/library_error.h"
 
 namespace trtmc::cli {
 namespace {
@@ -36,6 +37,8 @@ void work_around_faults(Items items, const Batch::Work& work, std::vector<Result
   } catch (const UsageError&) {
     throw;
   } catch (const OutputError&) {
+    throw;
+  } catch (const LibraryError&) {
     throw;
   } catch (const Error& error) {
     if (items.size() == 1) return results.push_back({.error = error.what()});

@@ -58,8 +58,9 @@ std::vector<TextInput> text_inputs_of(Items items);
 /// number.
 class Batch {
  public:
-  /// Gives a result for each item. If it throws an Error that is not a UsageError or an
-  /// OutputError, it is called again with fewer items, until the one at fault is found.
+  /// Gives a result for each item. If it throws an Error that is not a UsageError, an
+  /// OutputError or a LibraryError, it is called again with fewer items, until the one at fault is
+  /// found.
   using Work = std::function<std::vector<Result>(Items)>;
 
   Batch(Plan plan, const Schema& schema);

@@ -7,6 +7,7 @@
 #include "trtmc/error.h"
 #include "trtmc/generation/prepared.h"
 #include "trtmc/interrupt.h"
+#include "trtmc/library_error.h"
 
 namespace trtmc {
 namespace generation {
@@ -49,6 +50,8 @@ auto make_each(Requests& requests, const Make& make) {
       made.push_back(make(request));
     } catch (const UsageError& error) {
       throw UsageError(located(error));
+    } catch (const LibraryError&) {
+      throw;
     } catch (const Error& error) {
       throw Error(located(error));
     }

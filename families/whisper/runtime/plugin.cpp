@@ -8,6 +8,7 @@
 #include "prompt.h"
 #include "segments.h"
 #include "trtmc/interrupt.h"
+#include "trtmc/library_error.h"
 #include "trtmc/load.h"
 #include "trtmc/media/audio_features.h"
 #include "trtmc/text/tokenizer.h"
@@ -111,6 +112,8 @@ class Whisper final : public Transcription {
             begin(*recording, language, options);
           }
           window = next_window(*recording, options.min_new_tokens > 0 ? 0 : kSilence);
+        } catch (const LibraryError&) {
+          throw;
         } catch (const Error& error) {
           results[index] = error;
           if (recording != open.end()) recording = open.erase(recording);

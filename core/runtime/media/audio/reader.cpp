@@ -5,6 +5,7 @@
 #include "container.h"
 #include "sound_file.h"
 #include "trtmc/error.h"
+#include "trtmc/library_error.h"
 #include "trtmc/media/audio.h"
 
 namespace trtmc::media {
@@ -18,6 +19,8 @@ template <class Work>
 auto naming(const AudioInput& input, const Work& work) {
   try {
     return work();
+  } catch (const LibraryError&) {
+    throw;
   } catch (const Error& error) {
     std::string name;
     if (const auto* path = std::get_if<std::filesystem::path>(&input)) name = path->string();

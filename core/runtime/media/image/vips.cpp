@@ -1,6 +1,6 @@
 #include "image/vips.h"
 
-#include "trtmc/error.h"
+#include "trtmc/library_error.h"
 
 namespace trtmc::media {
 
@@ -30,7 +30,7 @@ Vips::Vips()
   library.function<unsigned(const char*, int, Handler*, void*)>("g_log_set_handler")(
       "VIPS", kWarnings, [](const char*, int, const char*, void*) {}, nullptr);
   if (library.function<int(const char*)>("vips_init")("trtmc") != 0) {
-    fail("libvips did not start; run `pip install --force-reinstall pyvips-binary`");
+    fail<LibraryError>("libvips did not start; run `pip install --force-reinstall pyvips-binary`");
   }
   // A cached loader would outlive the bytes that it borrows.
   library.function<void(int)>("vips_cache_set_max")(0);
