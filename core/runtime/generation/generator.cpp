@@ -111,8 +111,12 @@ class TextGenerator : public TextGeneration {
       : loop_(std::move(loop)), prepare_(std::move(prepare)) {}
 
   std::unique_ptr<Generation> start(std::span<const GenerationRequest> requests) override {
-    return loop_->start(make_each(
-        requests, [&](const GenerationRequest& it) { return prepare_(loop_->prompts(), it); }));
+    return loop_->start(make_each(requests, [&](const GenerationRequest& request) {
+      const Clock::time_point began = Clock::now();
+      PreparedRequest prepared = prepare_(loop_->prompts(), request);
+      if (!request.options.images.empty()) prepared.spent = Clock::now() - began;
+      return prepared;
+    }));
   }
 
   Array<float> logits(std::span<const Token> tokens) override {

@@ -40,7 +40,10 @@ Batch::~Batch() {
 bool Batch::advance() {
   check_interrupt();
   Scheduler& scheduler = *scheduler_;
-  if (!enlisted_) caller_.started = Clock::now();
+  if (!enlisted_) {
+    caller_.started = Clock::now();
+    for (const Job& job : caller_.jobs) caller_.started -= job.request.given().spent;
+  }
   const std::uint64_t turns = scheduler.shared_turns_;
   const std::scoped_lock lock(scheduler.mutex_);
   if (!std::exchange(enlisted_, true)) scheduler.roster_.enlist(caller_);

@@ -1,4 +1,7 @@
 import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -176,6 +179,19 @@ def test_a_batch_gives_each_prompt_its_own_answer(plain, tmp_path):
     paths, texts = images.save_pictures(tmp_path, ["90x20.png"]), ["What?", "And where is it?"]
     batch = plain.model.generate_batch(texts, images=paths, max_new_tokens=6)
     assert [one.token_ids for one in batch] == [plain.ask(text, paths).token_ids for text in texts]
+
+
+def test_the_time_to_the_first_token_includes_the_images(plain, tmp_path):
+    (path,) = images.save_pictures(tmp_path, ["20x20.png"])
+    os.mkfifo(tmp_path / "slow.png")
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(
+            plain.model.generate, "?", images=tmp_path / "slow.png", max_new_tokens=1
+        )
+        with (tmp_path / "slow.png").open("wb") as pipe:  # opens once the model reads
+            time.sleep(0.3)
+            pipe.write(path.read_bytes())
+    assert answer.result().prefill_ms >= 300
 
 
 def test_the_older_files_of_a_processor_are_followed(tmp_path):

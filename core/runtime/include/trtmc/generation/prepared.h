@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <span>
@@ -32,6 +33,9 @@ struct PreparedRequest {
   /// sees the tokens that the bundle's settings forbid at -infinity. Beam search calls it for each
   /// beam, with log-probabilities. It may run on the thread of any caller of the model.
   std::function<void(std::span<const Token>, std::span<float>)> edit_logits;
+
+  /// Time already spent on it, as in a vision tower. It counts in its whole call's `prefill_ms`.
+  std::chrono::steady_clock::duration spent{};
 };
 
 class PreparedGeneration {
