@@ -227,3 +227,12 @@ def test_a_missing_decoding_library_is_one_error_for_all_files(task, tmp_path, m
         with monkeypatch.context() as patch:
             patch.setenv(variable, str(tmp_path / "gone.so"))
             assert f"set {variable}" in message(installed(*words))
+
+
+def test_plain_prompts_in_a_batch_place_their_image(task, tmp_path):
+    bundle, model = task("image-chat")
+    (path,) = save_pictures(tmp_path, ["24x24.png"])
+    expected = model.generate("<image>Hi", images=path, chat_template=False, max_new_tokens=5)
+    flags = ("--no-chat-template", "--max-new-tokens=5", "--image", path, "--input=-")
+    found = native.json("run", bundle, *flags, input=b"<image>Hi\n")
+    assert found["token_ids"] == expected.token_ids

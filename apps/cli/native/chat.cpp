@@ -49,10 +49,14 @@ std::optional<std::string> answer(TextGeneration& model, const GenerationRequest
 
 }  // namespace
 
-void converse(TextGeneration& model, const GenerationOptions& options, bool is_chat) {
-  // Options that do not suit the model are refused before anything is typed.
-  const GenerationRequest trial{"Hi", options};
+void try_options(TextGeneration& model, const GenerationOptions& options) {
+  GenerationRequest trial{"Hi", options};
+  if (!options.chat_template) trial.options.images.clear();  // only a template would place them
   model.start({&trial, 1});
+}
+
+void converse(TextGeneration& model, const GenerationOptions& options, bool is_chat) {
+  try_options(model, options);  // before anything is typed
 
   tell(is_chat ? join("Type a message. ", kClear, " forgets the conversation")
                : "There is no chat template, so each line is continued on its own");

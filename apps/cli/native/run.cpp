@@ -210,8 +210,7 @@ Action prepare_batch(const Arguments& arguments, const GenerationOptions& option
   return [=, loading = load_options(arguments)](const Bundle& bundle) {
     Batch batch(plan, schema);
     const auto model = load_task<TextGeneration>(bundle, loading);
-    const GenerationRequest trial{"Hi", options};
-    model->start({&trial, 1});
+    try_options(*model, options);
     batch.run(kPromptGroup, [&](Items items) {
       return answer_all(*model, items, options, chats(bundle, options), plan.form);
     });
