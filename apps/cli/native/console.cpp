@@ -139,6 +139,10 @@ std::size_t terminal_width(int file) {
 
 std::string decimal(double value) { return join(std::fixed, std::setprecision(4), value); }
 
+std::string digits(int count, std::int64_t value) {
+  return join(std::setfill('0'), std::setw(count), value);
+}
+
 std::string counted(std::size_t count, std::string_view noun) {
   return join(count, " ", noun, count == 1 ? "" : "s");
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -18,6 +19,8 @@ std::string join(const Parts&... parts) {
 
 /// With four decimals.
 std::string decimal(double value);
+/// With zeros in front, to make at least `count`.
+std::string digits(int count, std::int64_t value);
 /// As in "1 file" and "2 files".
 std::string counted(std::size_t count, std::string_view noun);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 #include <utility>
 
 #include "console.h"
@@ -38,9 +37,9 @@ void Progress::clear() {
 
 std::string clock_time(double seconds) {
   const long long whole = std::llround(seconds);
-  const auto two = [](long long value) { return join(std::setfill('0'), std::setw(2), value); };
-  return whole < 3600 ? join(whole / 60, ":", two(whole % 60))
-                      : join(whole / 3600, ":", two(whole / 60 % 60), ":", two(whole % 60));
+  return whole < 3600
+             ? join(whole / 60, ":", digits(2, whole % 60))
+             : join(whole / 3600, ":", digits(2, whole / 60 % 60), ":", digits(2, whole % 60));
 }
 
 }  // namespace trtmc::cli

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 #include <utility>
 
 #include "console.h"
@@ -12,9 +11,6 @@ namespace trtmc::cli {
 namespace {
 
 std::string timestamp(long long ms, bool is_vtt) {
-  const auto digits = [](int count, long long value) {
-    return join(std::setfill('0'), std::setw(count), value);
-  };
   return join(digits(2, ms / 3'600'000), ":", digits(2, ms / 60'000 % 60), ":",
               digits(2, ms / 1000 % 60), is_vtt ? "." : ",", digits(3, ms % 1000));
 }

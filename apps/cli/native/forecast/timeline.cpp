@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <iomanip>
 #include <map>
 #include <numeric>
 
@@ -25,9 +24,6 @@ chrono::year_month_day date_of(std::int64_t ms) {
 }
 
 std::string written(std::int64_t ms, bool with_time) {
-  const auto digits = [](int count, std::int64_t value) {
-    return join(std::setfill('0'), std::setw(count), value);
-  };
   const chrono::year_month_day date = date_of(ms);
   std::string text = join(digits(4, static_cast<int>(date.year())), "-",
                           digits(2, static_cast<unsigned>(date.month())), "-",

@@ -1,7 +1,6 @@
 // Extractive question answering. A span's score is the probability of its start times its end's.
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 #include <utility>
 
@@ -39,10 +38,7 @@ std::vector<float> probabilities(const Windows& context, std::size_t window,
   for (std::size_t token = context.begin(window); token < context.end(window); ++token) {
     values.push_back(row(logits, context.row(window, token))[column]);
   }
-  const float top = std::ranges::max(values);
-  float total = 0;
-  for (float& value : values) total += value = std::exp(value - top);
-  for (float& value : values) value /= total;
+  softmax(values);
   return values;
 }
 

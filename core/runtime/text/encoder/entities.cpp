@@ -1,7 +1,6 @@
 // Token classification: from each token's logits to words, and from words to entities.
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "tasks.h"
@@ -20,13 +19,6 @@ struct Piece {
   float score = 0;
 };
 
-void append_softmax(std::vector<float>& to, std::span<const float> logits) {
-  const float top = std::ranges::max(logits);
-  float total = 0;
-  for (const float logit : logits) total += to.emplace_back(std::exp(logit - top));
-  for (float& value : std::span(to).last(logits.size())) value /= total;
-}
-
 /// [tokens, labels]. Two windows split the tokens that they share, so each has text on both sides.
 Array<float> probabilities(const Windows& text, std::span<const Array<float>> logits) {
   Array<float> out{{static_cast<std::int64_t>(text.tokens()), logits[0].shape[1]}, {}};
@@ -36,7 +28,9 @@ Array<float> probabilities(const Windows& text, std::span<const Array<float>> lo
                                 ? text.tokens()
                                 : (text.begin(window + 1) + text.end(window)) / 2;
     for (; token < end; ++token) {
-      append_softmax(out.values, row(logits[window], text.row(window, token)));
+      const auto own = row(logits[window], text.row(window, token));
+      out.values.insert(out.values.end(), own.begin(), own.end());
+      softmax(std::span(out.values).last(own.size()));
     }
   }
   return out;

@@ -23,6 +23,13 @@ void append_positions(std::vector<std::int32_t>& to, std::span<const Token> ids,
 
 }  // namespace
 
+void softmax(std::span<float> values) {
+  const float top = std::ranges::max(values);
+  float total = 0;
+  for (float& value : values) total += value = std::exp(value - top);
+  for (float& value : values) value /= total;
+}
+
 void check_finite(std::span<const float> values, std::size_t stride) {
   for (std::size_t i = 0; i < values.size(); i += stride) {
     if (!std::isfinite(values[i])) {

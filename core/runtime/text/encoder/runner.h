@@ -31,6 +31,8 @@ inline std::span<const float> row(const Array<float>& matrix, std::size_t index)
   return std::span(matrix.values).subspan(index * width, width);
 }
 
+void softmax(std::span<float> values);
+
 /// Throws unless every `stride`th value is finite.
 void check_finite(std::span<const float> values, std::size_t stride = 1);
 
