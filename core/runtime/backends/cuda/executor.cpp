@@ -1,6 +1,7 @@
 #include "cuda/executor.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "cuda/weights.h"
 #include "trtmc/error.h"
@@ -11,7 +12,28 @@ namespace {
 constexpr std::size_t kInputAlignment = 128;
 constexpr std::size_t kMostCaptured = 256;
 
-constexpr std::size_t kCopyBytes = 1U << 20U;  // a large input crosses while the rest is staged
+constexpr std::size_t kCopyBytes = 1U << 20U;
+constexpr std::size_t kMostCopiers = 8;
+
+// One core copies far more slowly than the bus does, so several share a large input. `staged` is
+// told how much is ready after each part but the last.
+template <class Staged>
+void copy_in_parts(std::span<const std::byte> from, std::byte* to, const Staged& staged) {
+  static const std::size_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const std::size_t parts =
+      std::clamp<std::size_t>(from.size() / kCopyBytes, 1, std::min(cores, kMostCopiers));
+  const auto start = [&](std::size_t part) { return from.size() * part / parts; };
+  const auto copy = [&](std::size_t part) {
+    std::ranges::copy(from.subspan(start(part), start(part + 1) - start(part)), to + start(part));
+  };
+  std::vector<std::jthread> copiers;
+  for (std::size_t part = 1; part < parts; ++part) copiers.emplace_back(copy, part);
+  copy(0);
+  for (std::size_t part = 1; part < parts; ++part) {
+    staged(start(part));
+    copiers[part - 1].join();
+  }
+}
 
 std::vector<std::string> joined(std::vector<std::string> first,
                                 const std::vector<std::string>& second) {
@@ -136,14 +158,9 @@ void Executor::upload(std::span<const Input> inputs) {
     sent = until;
   };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    std::byte* to = staging + input_offsets_[i];
-    for (auto rest = inputs[i].bytes; !rest.empty();) {
-      const auto piece = rest.first(std::min(rest.size(), kCopyBytes));
-      to = std::ranges::copy(piece, to).out;
-      rest = rest.subspan(piece.size());
-      if (!rest.empty()) send(to - staging);
-    }
-    std::fill_n(to, inputs[i].zeros, std::byte{});
+    copy_in_parts(inputs[i].bytes, staging + input_offsets_[i],
+                  [&](std::size_t done) { send(input_offsets_[i] + done); });
+    std::fill_n(staging + input_offsets_[i] + inputs[i].bytes.size(), inputs[i].zeros, std::byte{});
   }
   send(end);
 }
