@@ -15,8 +15,9 @@ from support.checkpoints import EOS, VOCABULARY, byte_tokenizer, save_tiny
 from trtmc_bench.ceiling import measure_ceiling
 from trtmc_bench.memory import Footprint
 from trtmc_bench.options import Run
-from trtmc_bench.workloads import base
+from trtmc_bench.workloads import base, generation
 from trtmc_bench.workloads.generation import Generation
+from trtmc_cli.verify.checks import TOLERANCES
 from trtmc_cli.verify.samples import SENTENCES
 
 SIZES = task_models.SIZES | {"vocab_size": VOCABULARY, "num_hidden_layers": 2}
@@ -158,6 +159,25 @@ def test_the_unmasked_peer_gives_the_same_states_and_leaves_the_reference_alone(
         for layer in (unmasked, network)
     ]
     assert names == ["unmasked", "sdpa"]
+
+
+def test_the_judge_reads_a_long_prompt_in_chunks_and_returns_to_its_precision(tmp_path):
+    network = save_tiny(tmp_path, LlamaForCausalLM, DECODER).bfloat16().requires_grad_(False)
+    text, before = torch.arange(30)[None], [weight.clone() for weight in network.parameters()]
+    with base.in_fp32(network):
+        found = generation.last_logits(network, text, 3, chunk=8)
+        torch.testing.assert_close(found, network(text).logits[0, -3:])
+    assert found.dtype == torch.float32
+    torch.testing.assert_close([*network.parameters()], before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "passed"),
+    [(0.2, 0.0, True), (0.3, 0.0, False), (0.5, 0.3, True), (0.7, 0.3, False)],
+)
+def test_tokens_may_be_twice_as_far_from_fp32_as_the_references_own(ours, theirs, passed):
+    gaps = ([torch.tensor([0, worst])] for worst in (ours, theirs))
+    assert base.as_near_as(*gaps, TOLERANCES["bf16"]).passed == passed
 
 
 def test_a_bundle_with_other_answers_fails_the_run(bench, tmp_path):

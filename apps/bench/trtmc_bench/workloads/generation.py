@@ -20,6 +20,15 @@ from trtmc_bench.workloads.base import Check, Phase, Shape, Timer, Workload, tim
 _CHECKED_REQUESTS = 16
 
 
+def last_logits(network: Any, text: Any, count: int, chunk: int = 2048) -> Any:
+    """A long prompt is read in chunks, since attention at fp32 holds all of its scores."""
+    cache, start = {base.cache_keyword(network): DynamicCache(config=network.config)}, 0
+    while text.shape[1] - count - start > chunk:
+        network(text[:, start : start + chunk], logits_to_keep=1, **cache)
+        start += chunk
+    return network(text[:, start:], logits_to_keep=count, **cache).logits[0]
+
+
 class Generation(Workload):
     task = "text-generation"
 
@@ -118,7 +127,7 @@ class Generation(Workload):
             for result in results:
                 tokens = list(result.token_ids)
                 text = torch.tensor([result.prompt_token_ids + tokens[:-1]], device=model.device)
-                logits = model(text, logits_to_keep=len(tokens), use_cache=False).logits[0]
+                logits = last_logits(model, text, len(tokens))
                 yield logits, base.banned_tokens(model, logits)
 
         def gaps(judges: Iterable[tuple[Any, Any]], answers: Iterable[Any]) -> list[Any]:
