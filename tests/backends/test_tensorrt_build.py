@@ -235,8 +235,12 @@ def test_ctrl_c_stops_the_builder_and_leaves_no_file(tmp_path, rtx, timings, mon
         return answers[-1]
 
     monkeypatch.setattr(engine._Monitor, "step_complete", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        build(tmp_path, decoder())
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            build(tmp_path, decoder())
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert 0 < len(answers) < 10
     assert not any(answers)
     assert not list(tmp_path.iterdir())

@@ -1,5 +1,7 @@
 """What `trtmc-bench run` reports. No test here depends on how fast anything is."""
 
+import gc
+import mmap
 import os
 import sys
 from types import SimpleNamespace
@@ -259,12 +261,18 @@ def test_faster_whisper_hears_the_same_words(bench, tmp_path):
 
 
 def test_only_the_memory_of_watched_calls_is_counted():
+    def fresh(size):  # malloc may give back pages that are resident already
+        pages = np.frombuffer(mmap.mmap(-1, size), np.uint8)
+        pages[:] = 1
+        return pages
+
+    gc.collect()  # so that nothing of another test's is freed meanwhile
     footprint = Footprint("cpu")
     with footprint.watch():
-        ours = np.ones(64 << 20, np.uint8)
-    theirs = np.ones(128 << 20, np.uint8)
+        ours = fresh(64 << 20)
+    theirs = fresh(128 << 20)
     with footprint.watch():
-        more = np.ones(64 << 20, np.uint8)
+        more = fresh(64 << 20)
     peak = pytest.approx(ours.nbytes + more.nbytes, abs=theirs.nbytes / 8)
     assert footprint.figures() == {"host_peak_bytes": peak, "device_bytes": None}
 

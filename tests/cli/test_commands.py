@@ -115,7 +115,8 @@ def test_a_folder_is_built_once_into_the_cache_and_then_run(chat, cache_folder):
 def test_every_build_option_is_a_flag_and_is_refused_with_a_bundle(chat, option):
     flag = f"--{option.replace('_', '-')}"
     assert f"  {flag} " in installed.text("build", "--help")
-    assert f"takes no {flag};" in message(native("inspect", chat.bundle, flag, "1"), 2)
+    value = [] if getattr(BuildOptions, option) is False else ["1"]
+    assert f"takes no {flag};" in message(native("inspect", chat.bundle, flag, *value), 2)
 
 
 def test_build_flags_apply_to_the_cached_bundle(toy_model):
