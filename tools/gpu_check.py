@@ -88,7 +88,8 @@ def install(wheels: Path, work: Path) -> Path:
 def chosen_runs(patterns: list[str]) -> dict[str, list[str]]:
     """The names of the chosen runs, by case, in the order of the patterns."""
     known = []
-    for path in sorted(ROOT.glob("families/*/tests/benchmarks/*.json")):
+    paths = ROOT.glob("families/*/tests/benchmarks/*.json")
+    for path in sorted(paths, key=lambda path: path.with_suffix("")):
         case, name = json.loads(path.read_text()), f"{path.parents[2].name}/{path.stem}"
         if "config" in case:  # the others download a checkpoint
             runs = case.get("runs") or [""]
