@@ -60,4 +60,4 @@ def compile_graphs(graphs: Sequence[Graph], writer: BundleWriter) -> None:
 def _limits(graph: Graph) -> Limits:
     if graph.fixed_length:
         return Limits.of(graph, tokens=16384, sequences=64)
-    return Limits.of(graph, *((2048, 256) if is_decoder(graph) else (8192, 256)))
+    return Limits.of(graph, tokens=2048 if is_decoder(graph) else 8192, sequences=256)

@@ -33,8 +33,9 @@ def unsupported(node: Node, why: str = "") -> NoReturn:
 
 
 def check_form(node: Node) -> None:
-    for name in node.attributes.keys() - _ATTENTION if "heads" in node.attributes else ():
-        unsupported(node, f" with {name} {node.attributes[name]!r}")
+    if "heads" in node.attributes:
+        for name in node.attributes.keys() - _ATTENTION:
+            unsupported(node, f" with {name} {node.attributes[name]!r}")
     if node.op not in ELEMENTWISE and node.op not in _ATTRIBUTES:
         return  # one of ours, or one that lowering refuses whole
     allowed = _ATTRIBUTES.get(node.op, {})
