@@ -1,4 +1,4 @@
-"""Llama-3.2-1B's layers on one H100 or H200. Tiles were measured within whole decode steps.
+"""Llama-3.2-1B's layers on one GPU of SM 90. Tiles were measured on an H100, in whole steps.
 
 The general path multiplies two or more rows on tensor cores, after a kernel for the norm. Up to
 four rows, it is faster to stream the weights as for one row, with five kernels a layer.
