@@ -9,6 +9,7 @@ from transformers import (
     Sam2Model,
     Sam2Processor,
     Sam2VideoConfig,
+    Sam2VideoMaskDecoderConfig,
     Sam2VideoModel,
     Sam2VideoProcessor,
     Sam2VideoVideoProcessor,
@@ -100,7 +101,7 @@ def tiny(folder, backbone=None, vision=None, decoder=None, presence=2.0, **switc
             **(vision or {}),
         },
         prompt_encoder_config={"hidden_size": WIDTH, "image_size": SIDE},
-        mask_decoder_config=DECODER | (decoder or {}),
+        mask_decoder_config=Sam2VideoMaskDecoderConfig(**DECODER | (decoder or {})),
         **VIDEO | switches,
     )
     torch.manual_seed(0)  # for the buffers
