@@ -3,12 +3,16 @@
 import json
 
 import torch
+import transformers
+from packaging.version import Version
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 VOCABULARY = 259
 """A token for each byte, and then these."""
 BOS, EOS, PAD = 256, 257, 258
+OLD_TRANSFORMERS = Version(transformers.__version__) < Version("5.27")
+"""5.17 fails on a few switches, which their tests then leave out."""
 
 
 def byte_tokenizer(*, encoder=False, **settings):

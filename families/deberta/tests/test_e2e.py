@@ -3,7 +3,7 @@ import json
 from transformers import AutoTokenizer
 
 from support import encoder_suite, families, text_tasks
-from support.checkpoints import byte_tokenizer, edit_json
+from support.checkpoints import OLD_TRANSFORMERS, byte_tokenizer, edit_json
 from support.manifests import manifests
 
 # Version 3's features, as its config.json spells them.
@@ -16,13 +16,14 @@ TINY = encoder_suite.SIZES | {
     "norm_rel_ebd": "layer_norm",
 }
 FIRST = {"prefix": "Deberta"}
+NEW_HEAD = {} if OLD_TRANSFORMERS else {"legacy": False}
 ABSOLUTE = {"relative_attention": False, "position_biased_input": True, "type_vocab_size": 2}
 SWITCHES = {
     "version-3": ("text-classification", {}),
     "version-2": ("encoding", {"conv_kernel_size": 3, "conv_act": "gelu"}),
     "own-keys": ("token-classification", {"share_att_key": False, "norm_rel_ebd": "none"}),
     "c2p": ("question-answering", {"pos_att_type": ["c2p"], "position_buckets": -1}),
-    "p2c": ("fill-mask", {"pos_att_type": "p2c", "legacy": False, "layer_norm_eps": 0.1}),
+    "p2c": ("fill-mask", NEW_HEAD | {"pos_att_type": "p2c", "layer_norm_eps": 0.1}),
     "first-near": ("reranking", FIRST | {"max_relative_positions": 7, "pooler_hidden_act": "tanh"}),
     "first-absolute": ("fill-mask", FIRST | ABSOLUTE | {"embedding_size": 24}),
 }

@@ -11,14 +11,14 @@ from transformers import (
 
 import trtmc
 from support import families, images
-from support.checkpoints import edit_json
+from support.checkpoints import OLD_TRANSFORMERS, edit_json
 
 VIT = {"hidden_size": 48, "intermediate_size": 40, "num_attention_heads": 3, "patch_size": 8}
 BIASES = {f"{name}_bias": name == "key" for name in ("query", "key", "value", "proj", "mlp")}
 CONFIGS = {
     "vit": DINOv3ViTConfig(**VIT, num_hidden_layers=1, num_register_tokens=4),
     "vit-switches": DINOv3ViTConfig(
-        **VIT | BIASES | {"patch_size": [6, 10]},
+        **VIT | BIASES | {"patch_size": 6 if OLD_TRANSFORMERS else [6, 10]},
         num_hidden_layers=2,
         use_gated_mlp=True,
         hidden_act="silu",

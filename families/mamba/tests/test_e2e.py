@@ -4,6 +4,7 @@ import pytest
 from transformers import FalconMambaForCausalLM, Mamba2ForCausalLM, MambaForCausalLM
 
 from support import families
+from support.checkpoints import OLD_TRANSFORMERS
 from support.decoder_suite import DecoderSuite
 from support.manifests import manifests
 
@@ -22,7 +23,8 @@ SWITCHES = {
     "untied-expand-and-others": OTHERS
     | {"tie_word_embeddings": False, "expand": 3, "intermediate_size": 120}
 }
-PUBLISHED_2 = {"n_groups": 2, "state_size": 16, "time_step_limit": [0.0, math.inf]}
+GROUPS = 1 if OLD_TRANSFORMERS else 2  # its last norm ignores them
+PUBLISHED_2 = {"n_groups": GROUPS, "state_size": 16, "time_step_limit": [0.0, math.inf]}
 SWITCHES_2 = {"tied-one-group-and-others": OTHERS | {"tie_word_embeddings": True, "n_groups": 1}}
 
 

@@ -122,7 +122,7 @@ def plain(request, tmp_path_factory):
 @pytest.mark.parametrize("switch", SWITCHES)
 def test_each_config_switch_matches_transformers(tmp_path, switch, target):
     pair = Pair(tiny(tmp_path, **SWITCHES[switch]), tmp_path, target)
-    pair.ask("Which?", images.save_pictures(tmp_path, ["61x33.jpg", "11x20.png"]), count=4)
+    pair.ask("Which?", images.save_pictures(tmp_path, ["61x31.jpg", "11x20.png"]), count=4)
 
 
 @pytest.mark.parametrize("target", families.HALF_TARGETS)
