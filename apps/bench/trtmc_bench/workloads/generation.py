@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from math import inf
 from typing import Any
@@ -41,6 +42,20 @@ def _static_cache(config: Any, length: int) -> Any:
         for layer in cache.layers
     ]
     return cache
+
+
+@contextmanager
+def _decoding(network: Any) -> Iterator[None]:
+    """On a GPU, `generate` multiplies a step's experts as a batch, which is faster for few rows."""
+    is_grouped = network.config._experts_implementation == "grouped_mm"
+    if not is_grouped or network.device.type == "cpu":
+        yield
+        return
+    network.set_experts_implementation("batched_mm")
+    try:
+        yield
+    finally:
+        network.set_experts_implementation("grouped_mm")
 
 
 class Generation(Workload):
@@ -143,13 +158,14 @@ class Generation(Workload):
             start = time.perf_counter()
             token, place = forward(prompts.to(model.device), positions, cache)
             token.cpu()
-            first = time.perf_counter()
-            for _ in range(self._count - 1):
-                token, place = step(token.clone(), place.clone(), cache)
-            token.cpu()
-            if self._measure == "decode":
-                return 1e3 * (time.perf_counter() - first) / (self._count - 1)
-            return 1e3 * (time.perf_counter() - start)
+            read = time.perf_counter() - start
+            with _decoding(model):
+                first = time.perf_counter()
+                for _ in range(self._count - 1):
+                    token, place = step(token.clone(), place.clone(), cache)
+                token.cpu()
+                steps = time.perf_counter() - first
+            return 1e3 * (steps / (self._count - 1) if self._measure == "decode" else read + steps)
 
         return base.timer_of(prefill) if self._measure == "prefill" else timer
 
