@@ -8,7 +8,7 @@ from torch.nn import functional
 from support import graphs
 from support.graphs import SeededWeights, relative_error
 from trtmc import _runtime
-from trtmc.graph import single
+from trtmc.graph import ops, single
 from trtmc.graph.frames import Frames
 from trtmc.graph.graph import FLOAT32
 
@@ -49,6 +49,29 @@ def test_stacked_rows_are_turned_and_attend_together(tmp_path, target, head):
         for name in "qk"
     )
     assert relative_error(y, graphs.attention(q, k, x, 2)[leading:]) < graphs.TOLERANCE[target[1]]
+
+
+@pytest.mark.parametrize("target", graphs.TARGETS)
+@pytest.mark.parametrize(("head", "group"), [(64, 0), (128, 0), (128, 200)])
+def test_large_attention_is_right_around_the_edges_of_its_tiles(tmp_path, target, head, group):
+    """The longest has more blocks than a GPU has multiprocessors. Unused rows hold NaN."""
+    heads = 7
+
+    def describe(graph, weights):
+        graph.sequence_length = 2600
+        x = graph.input("x", ("tokens", 3 * heads * head), FLOAT32).cast(graph.dtype)
+        q, k, v = ops.split(x, [heads * head] * 3)
+        graph.output("y", single.attention(q, k, v, heads, group=group))
+
+    bundle = graphs.build_graph(tmp_path, describe, *target, max_batch_size=1)
+    engine = _runtime.Engine(bundle, "graph")
+    engine.run({"x": np.full((400, 3 * heads * head), np.nan, np.float32)}, ["y"])
+    for rows in (200, 600) if group else (127, 128, 129, 256, 300, 2600):
+        x = np.random.default_rng(rows).standard_normal((rows, 3 * heads * head), np.float32)
+        parts = np.split(x, rows // (group or rows))
+        expected = np.concatenate([graphs.attention(*np.split(it, 3, 1), heads) for it in parts])
+        y = engine.run({"x": x}, ["y"])[0]
+        assert relative_error(y, expected) < graphs.TOLERANCE[target[1]]
 
 
 def frames_of(graph, frames, name, channels):

@@ -14,6 +14,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
 
 from trtmc.backends.cuda.kernels import elementwise
 from trtmc.backends.cuda.plan import Descriptor, Integer, Kernel, Pointer, Source
@@ -89,6 +90,7 @@ def jit(source: Source) -> Any:
 
 def _source(kernel: Kernel) -> Any:
     constants, attributes = {}, {}
+    is_gluon = kernel.function.is_gluon()
 
     def signature(value: Any, path: tuple[int, ...]) -> Any:
         match value:
@@ -99,14 +101,17 @@ def _source(kernel: Kernel) -> Any:
             case tuple():
                 return tuple(signature(item, (*path, i)) for i, item in enumerate(value))
             case Descriptor():
-                return f"tensordesc<{_TYPES[value.dtype.name]}{list(value.tile)}>"
+                layout = f",NVMMASharedLayout(128,{8 * value.dtype.itemsize},2)" if is_gluon else ""
+                return f"tensordesc<{_TYPES[value.dtype.name]}{list(value.tile)}{layout}>"
             case Integer():
                 return "i32"
         constants[path] = jit(value) if isinstance(value, Source) else value
         return "constexpr"
 
     types = {name: signature(value, (i,)) for i, (name, value) in enumerate(kernel.parameters)}
-    source = ASTSource(kernel.function, types, constants, attributes)
+    source = (GluonASTSource if is_gluon else ASTSource)(
+        kernel.function, types, constants, attributes
+    )
     source.hash()  # fills caches that are not safe to fill from several threads
     return source
 
@@ -115,6 +120,7 @@ def _compile(kernel: Kernel, source: Any, gpu: Gpu) -> Cubin:
     # Fewer stages of loads in flight need less shared memory.
     for stages in range(kernel.stages, 0, -1):
         options = {"num_warps": kernel.warps, "num_stages": stages, "enable_fp_fusion": True}
+        options["sanitize_overflow"] = False  # its checks are dropped anyway, and slow to generate
         try:
             compiled = triton.compile(source, GPUTarget("cuda", gpu.sm, 32), options)
         except (triton.TritonError, RuntimeError, OSError) as error:

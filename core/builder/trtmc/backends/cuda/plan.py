@@ -86,6 +86,12 @@ class View:
     def shifted(self, elements: int) -> View:
         return replace(self, offset=self.offset + elements)
 
+    @property
+    def can_tile(self) -> bool:
+        """The copy engine needs a fixed address, and rows that start at multiples of 16 bytes."""
+        aligned = all(size * self.dtype.itemsize % 16 == 0 for size in (self.offset, self.stride))
+        return aligned and self.buffer.kind != "input"
+
 
 @dataclass(frozen=True)
 class Tiled:

@@ -150,7 +150,7 @@ def launch_tile(
         return
 
     given |= {"x_tiles": None, "weight_tiles": None, "RESIDENT": tile.resident > 0}
-    if tile.tma and _can_tile(view) and _can_tile(stored):
+    if tile.tma and view.can_tile and stored.can_tile:
         given["x_tiles"] = Tiled(view, (plan.most(x.rows), product.k), (tile.m, tile.k))
         given["weight_tiles"] = Tiled(stored, (product.columns, product.k), (tile.n, tile.k))
     if tile.resident:
@@ -172,12 +172,6 @@ def _launch_row(plan: Plan, layer: Layer, tile: tiles.Tile, given: dict[str, Any
     given["prologue"] = layer.prologue and layer.prologue.name
     kernel = quantized_matvec if product.codes else matvec
     plan.launch(layer.node.name, kernel, (-(-product.n // (tile.n * turns)),), **given)
-
-
-def _can_tile(view: View) -> bool:
-    """The copy engine needs a fixed address, and rows that start at multiples of 16 bytes."""
-    aligned = all(size * view.dtype.itemsize % 16 == 0 for size in (view.offset, view.stride))
-    return aligned and view.buffer.kind != "input"
 
 
 def _alternating(halves: Weight) -> Weight:

@@ -1,10 +1,13 @@
 """The operators of graph/single.py and graph/frames.py."""
 
+from typing import Any
+
 from trtmc.backends.cuda.fusion import Group
 from trtmc.backends.cuda.kernels.frames import channel_sums, delay, group_scales
 from trtmc.backends.cuda.kernels.full import full, turn_heads
+from trtmc.backends.cuda.kernels.full_sm90 import HALF, TILE, full_sm90
 from trtmc.backends.cuda.lowering.rows import copy_rows, dense_view, lower_reshape
-from trtmc.backends.cuda.plan import Expr, Plan, View, allocate, power_of_two, row_count
+from trtmc.backends.cuda.plan import Expr, Plan, Tiled, View, allocate, power_of_two, row_count
 from trtmc.graph import Node, Tensor
 from trtmc.graph.graph import FLOAT32
 
@@ -59,6 +62,19 @@ def _attention(plan: Plan, node: Node) -> None:
     groups = queries.blocks(a["group"]) if a["group"] else Expr(1)
     if a["group"]:
         queries = keys = Expr(a["group"])
+    given: dict[str, Any] = {"out": plan.view(node.outputs[0]), "queries": queries, "keys": keys}
+    given |= {"HEADS": a["heads"], "D": a["key_width"], "SCALE": a["scale"]}
+    if _suits_sm90(plan, node):
+        tasks = queries.blocks(TILE.value) * groups * a["heads"]
+        for name, x, rows in zip("qkv", node.inputs, (HALF, TILE, TILE), strict=True):
+            shape, tile = (plan.most(x.rows), x.width), (rows.value, a["key_width"])
+            given[f"{name}_tiles"] = Tiled(plan.view(x), shape, tile)
+        grid, enough = (tasks.at_most(Expr("multiprocessors")),), keys > TILE.value - 1
+        plan.launch(node.name, full_sm90, grid, when=enough, stages=1, tasks=tasks, **given)
+        if (a["group"] or plan.fewest(node.inputs[1].rows)) >= TILE.value:
+            return
+        given["when"] = enough <= 0
+
     # The widest tiles whose keys and values fit in shared memory, a few stages deep.
     head_bytes = power_of_two(a["key_width"]) * q.dtype.itemsize
     block_m, block_n, stages = 128, 128 if plan.gpu.shared_bytes >= 224 * 1024 else 64, 3
@@ -74,17 +90,24 @@ def _attention(plan: Plan, node: Node) -> None:
         k=k,
         v=v,
         key_bias=dense_view(plan, node.name, node.inputs[3]) if "key_bias" in a else None,
-        out=plan.view(node.outputs[0]),
-        queries=queries,
-        keys=keys,
         Q_STRIDE=q.stride,
         K_STRIDE=k.stride,
         V_STRIDE=v.stride,
-        HEADS=a["heads"],
-        D=a["key_width"],
-        SCALE=a["scale"],
         BLOCK_M=block_m,
         BLOCK_N=block_n,
+        **given,
+    )
+
+
+def _suits_sm90(plan: Plan, node: Node) -> bool:
+    a, (q, k, *_) = node.attributes, node.inputs
+    return (
+        plan.gpu.sm == 90
+        and q.dtype != FLOAT32
+        and a["key_width"] in (64, 128)
+        and "key_bias" not in a
+        and (a["group"] or plan.most(k.rows)) >= TILE.value
+        and all(plan.view(x).can_tile for x in node.inputs)
     )
 
 
