@@ -170,7 +170,10 @@ def _by_rule(product: Product, rows: int, gpu: Gpu) -> Tile:
     if rows > 16:
         ranked = [Tile(128, 128, 64, 8, 3), Tile(64, 64, 128), Tile(64, 32, 128), Tile(64, 16, 256)]
         if product.k >= 2048 and gpu.shared_bytes > 144 * 1024:
-            ranked.insert(0, Tile(128, 256, 64, 8, 3))  # with a short k its epilogue shows
+            widest = Tile(128, 256, 64, 8, 3)  # with a short k its epilogue shows
+            if gpu.sm == 90 and not product.taps and not product.codes:
+                widest = replace(widest, stages=4, tma=True, resident=int(product.k < 8192))
+            ranked.insert(0, widest)
     tile = next((t for t in ranked if t.count(product, rows) >= _ENOUGH_PROGRAMS), ranked[-1])
     return _fitted(tile, product, gpu)
 
