@@ -100,6 +100,8 @@ def lower_experts(plan: Plan, group: Group) -> None:
     for kernel, height, given in ((gate_pairs, pairs, first), (mix_pairs, rows, second)):
         bits = given["FORM"].bits if given["FORM"] else 8 * x.dtype.itemsize
         tile = _pair_tile(given["K"], bits, matrices=2 if given["up"] else 1)
+        if kernel is mix_pairs and not given["FORM"]:
+            tile = _plain_mix_tile(given["N"], given["K"], bits)
         given["AHEAD"] = _AHEAD if plan.gpu.dependent_launch else 0
         _launch(plan, node, kernel, (height, -(-given["N"] // tile.n)), tile, rows <= few, given)
     if most <= few:
@@ -128,6 +130,12 @@ def _pair_tile(columns: int, bits: int, matrices: int) -> Tile:
     while k * bits > 4096 and -columns % k > columns // 8:
         k //= 2
     return Tile(1, 8 // matrices, k, max(k * bits // 4096, 1), stages=1)
+
+
+def _plain_mix_tile(rows: int, columns: int, bits: int) -> Tile:
+    """A program takes a row's pairs in turn, so small experts need few steps and many programs."""
+    k = max(min(power_of_two(columns), 16384 // bits), 32)
+    return Tile(1, min(max(power_of_two(rows) // 1024, 1), 8), k, max(k * bits // 4096, 1), 1)
 
 
 def _buckets(
