@@ -86,15 +86,20 @@ def block(width, inner):
         x = ops.embedding(EncoderStep(graph, 1024).tokens, weights / "table", VOCABULARY, width)
         normed = ops.rms_norm(x, weights / "norm", 1e-6)
         gate, up = (ops.linear(normed, weights / n, inner, bias=True) for n in ("gate", "up"))
-        y = x + ops.linear(ops.silu(gate) * up, weights / "down", width)
-        graph.output("rows", x)
+        hidden = ops.silu(gate) * up
+        y = x + ops.linear(hidden, weights / "down", width)
+        for name, stage in {"rows": x, "hidden": hidden, "added": y}.items():
+            graph.output(name, stage)
         graph.output("y", ops.linear(y, weights / "table", VOCABULARY))
 
     return describe
 
 
-def expected(w, tokens, rounded=False):
-    """With `rounded`, values are stored at fp16, whose last bit decides many a rounding to FP8."""
+def expected(w, tokens, rounded=False, given=None):
+    """The block's three stages. With `given`, each starts from the given stage before it.
+
+    With `rounded`, the products' inputs are rounded to FP8, from values that are stored at fp16.
+    """
 
     def stored(x):
         return np.asarray(x, np.float16 if rounded else float).astype(float)
@@ -108,7 +113,9 @@ def expected(w, tokens, rounded=False):
     x = stored(w["table.weight"][tokens])
     normed = x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6) * stored(w["norm.weight"])
     gate, up = linear(normed, "gate"), linear(normed, "up")
-    return x, linear(stored(x + linear(stored(gate / (1 + np.exp(-gate)) * up), "down")), "table")
+    hidden = gate / (1 + np.exp(-gate)) * up
+    added = x + linear(stored(given[0] if given else hidden), "down")
+    return hidden, added, linear(stored(given[1] if given else added), "table")
 
 
 def check(folder, form, precision, width, inner, counts):
@@ -117,14 +124,17 @@ def check(folder, form, precision, width, inner, counts):
     engine = _runtime.Engine(bundle, "graph")
     for count in counts:
         tokens = np.random.default_rng(count).integers(0, VOCABULARY, count, np.int32)
-        rows, y = engine.run({"tokens": tokens}, ["rows", "y"])
-        exact_rows, exact = expected(weights.values, tokens)
-        assert relative_error(rows, exact_rows) < TOLERANCE[precision]
-        if relative_error(y, exact) >= TOLERANCE[precision]:
-            # Only many rows may be rounded to FP8. Values near a midpoint can go the other way.
-            assert FORMS[form][3] == "inputs" and count > 16 and precision != "fp32"
-            rounded = expected(weights.values, tokens, rounded=True)[1]
-            assert relative_error(y, rounded) < 0.6 * relative_error(rounded, exact)
+        rows, *stages = engine.run({"tokens": tokens}, ["rows", "hidden", "added", "y"])
+        assert relative_error(rows, weights.values["table.weight"][tokens]) < TOLERANCE[precision]
+        exact = expected(weights.values, tokens)
+        if relative_error(stages[-1], exact[-1]) < TOLERANCE[precision]:
+            continue
+        # Only many rows may be rounded to FP8. A value near a midpoint can go the other way, and
+        # sends more the other way in the next product, so each is checked from its own input.
+        assert FORMS[form][3] == "inputs" and count > 16 and precision != "fp32"
+        exact, rounded = (expected(weights.values, tokens, it, stages) for it in (False, True))
+        for ours, plain, wanted in zip(stages, exact, rounded, strict=True):
+            assert relative_error(ours, wanted) < 0.3 * relative_error(wanted, plain)
 
 
 @pytest.mark.gpu
