@@ -4,6 +4,8 @@ import inspect
 import json
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 import trtmc
 from support import families
@@ -18,6 +20,16 @@ SIZES = {
     "max_position_embeddings": 128,
 }
 """Under the names that most configs use."""
+
+
+def _shift_and_round(path, shifts, precision):
+    """Rounded as a published checkpoint is, so that the reference has the bundle's weights."""
+    tensors, dtype = load_file(path), {"fp16": torch.float16, "bf16": torch.bfloat16}[precision]
+    for end, shift in shifts:
+        found = {name: tensor + shift for name, tensor in tensors.items() if name.endswith(end)}
+        assert found, end
+        tensors |= found
+    save_file({name: it.to(dtype) for name, it in tensors.items()}, path, {"format": "pt"})
 
 
 class DecoderSuite:
@@ -35,6 +47,9 @@ class DecoderSuite:
     """Pairs of a change to config.json, and what the error names."""
     half = None
     """Changes to `published` for half precision, if rounding would turn a near-tie."""
+    trained = None
+    """For half precision, if the random model magnifies rounding so that transformers' own run
+    misses the limits: pairs of the end of a name, and what brings it to its trained range."""
     lacks = None
     """As `check_compiles` takes it."""
     cases = None
@@ -77,7 +92,10 @@ class DecoderSuite:
 
     @pytest.mark.parametrize("target", families.HALF_TARGETS)
     def test_half_precision_matches_transformers(self, tmp_path, target):
-        self.check(self.publish(tmp_path, self.published | (self.half or {})), target)
+        folder = self.publish(tmp_path, self.published | (self.half or {}))
+        if self.trained:
+            _shift_and_round(folder / "model.safetensors", self.trained, target["precision"])
+        self.check(folder, target)
 
     def test_the_defaults_match_transformers_from_raw_text(self, tmp_path):
         folder = self.publish(tmp_path, {})

@@ -31,6 +31,7 @@ SWITCHES_2 = {"tied-one-group-and-others": OTHERS | {"tie_word_embeddings": True
 class TestMamba(DecoderSuite):
     model, cases, sizes = MambaForCausalLM, manifests(__file__), SIZES
     published, switches, refused = PUBLISHED, SWITCHES, [({"hidden_act": "mish"}, "mish")]
+    trained = (("dt_proj.bias", -4),)
 
     @pytest.mark.parametrize("target", families.TARGETS)
     def test_falcon_mamba_matches_transformers(self, tmp_path, target):
@@ -42,6 +43,6 @@ class TestMamba(DecoderSuite):
 class TestMamba2(DecoderSuite):
     model, cases = Mamba2ForCausalLM, []
     sizes = SIZES | {"num_heads": 8, "head_dim": 10, "chunk_size": 16}
-    published, switches = PUBLISHED_2, SWITCHES_2
+    published, switches, trained = PUBLISHED_2, SWITCHES_2, (("dt_bias", -4),)
     refused = (({"time_step_limit": [0.0, 0.1]}, "time_step_limit"),)
     test_real_checkpoint_gives_transformers_greedy_tokens = None

@@ -54,6 +54,7 @@ REFUSED = [
 class TestNemotronH(DecoderSuite):
     model, cases, sizes = NemotronHForCausalLM, manifests(__file__), SIZES
     published, switches, refused = PUBLISHED, SWITCHES, REFUSED
+    trained = (("dt_bias", -4),)
 
     def save(self, tmp_path, settings, model=None):
         """The routers' correction is a buffer, which would stay zero."""

@@ -61,6 +61,8 @@ VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2
 class TestQwen35(DecoderSuite):
     model, cases, sizes = Qwen3_5ForCausalLM, manifests(__file__), SIZES | HEADS
     published, switches, refused = PUBLISHED, SWITCHES, REFUSED
+    # These norms add 1 to their weights.
+    trained = (("dt_bias", -4), (("layernorm.weight", "_norm.weight", "model.norm.weight"), -1))
 
     @pytest.mark.parametrize("target", families.TARGETS)
     @pytest.mark.parametrize("kind", ["qwen3_5", "qwen3_5_moe"])
