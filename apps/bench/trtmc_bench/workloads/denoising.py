@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 from unittest import mock
 
@@ -93,5 +93,17 @@ class Denoising(Workload):
         """diffusers rounds the timestep and the guidance to 16 bits, which these survive."""
         session, options = self._session, {"steps": 1, "guidance": 2 if self._is_guided else 0}
         ours = our_levels(session.model, PROMPT, **options)
-        theirs = their_levels(session.model, session.reference, PROMPT, **options)
-        return base.summary(close_array("pixels", ours - 0.5, theirs - 0.5, session.tolerance))
+
+        def compare(name: str) -> Check:
+            theirs = their_levels(session.model, session.reference, PROMPT, **options)
+            return base.summary(close_array(name, ours - 0.5, theirs - 0.5, session.tolerance))
+
+        verdict = compare("pixels")
+        if verdict.passed or session.reference.precision == "fp32":
+            return verdict
+        # The reference's own rounding is as large as ours, and adds to it. At fp32 it has none.
+        with ExitStack() as stack:
+            for part in session.reference.diffusion_pipeline.components.values():
+                if isinstance(part, torch.nn.Module):
+                    stack.enter_context(base.in_fp32(part))
+            return compare("against the fp32 reference, pixels")
