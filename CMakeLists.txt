@@ -15,6 +15,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(TRTMC_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  # Each library as one file, so that a template is instrumented once. Private names must not clash.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
 # The interpreter generates tables and locates wheels, so every build needs it.

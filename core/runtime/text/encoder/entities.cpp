@@ -9,7 +9,7 @@
 namespace trtmc::encoder {
 namespace {
 
-constexpr std::size_t kOverlap = 128;
+constexpr std::size_t kMostOverlap = 128;
 constexpr std::string_view kOutside = "O";
 
 /// A token or a word, with its best label.
@@ -112,7 +112,7 @@ std::vector<Outcome<std::vector<Entity>>> tag(Runner& runner, const Tagger& head
       texts.size(), {"logits", true, head.labels.size()},
       [&](std::size_t i) {
         windows[i] = Windows(runner.tokenizer().encode(texts[i]), 0);
-        return windows[i].cut(runner, head.max_length, std::min(kOverlap, head.max_length / 4));
+        return windows[i].cut(runner, head.max_length, std::min(kMostOverlap, head.max_length / 4));
       },
       [&](std::size_t i, std::span<const Array<float>> logits) {
         const Characters characters(texts[i]);

@@ -18,7 +18,7 @@ Value strings(const Value& self, const Pieces& pieces, Kind kind = Kind::kList) 
 }
 
 template <Case Style>
-Value recased(const Value& self) {
+Value string_recased(const Value& self) {
   return self.like(recase(self.text(), Style));
 }
 
@@ -129,14 +129,14 @@ Value string_count(const Value& self, const Arguments& arguments) {
   return Value::integer(std::ssize(split(window.text.text(), part, -1, false)) - 1);
 }
 
-Value replaced(const Value& self, const Arguments& arguments) {
+Value string_replace(const Value& self, const Arguments& arguments) {
   const auto [from, to, count] = arguments.bind("old", "new", "count");
   const Value with = self.is(Kind::kMarkup) ? escape(to.get()) : to.get();
   return self.like(replace(self.text(), from.get().as_string(), with.as_string(),
                            count.get(Value::integer(-1)).as_integer()));
 }
 
-Value join(const Value& self, const Arguments& arguments) {
+Value string_join(const Value& self, const Arguments& arguments) {
   Text text;
   std::string_view separator;
   for (const Value& part : collect(arguments.bind("iterable")[0].get())) {
@@ -146,7 +146,7 @@ Value join(const Value& self, const Arguments& arguments) {
   return self.like(text);
 }
 
-Value format(const Value& self, const Arguments& arguments) {
+Value string_format(const Value& self, const Arguments& arguments) {
   return format_braces(self, arguments.positional, arguments.keywords);
 }
 
@@ -194,11 +194,11 @@ Value changed(const Value& self, const Arguments& arguments) {
 
 Builtins string_methods() {
   static constexpr Builtin kMethods[] = {
-      {"capitalize", nullary<recased<Case::kCapitalized>>},
+      {"capitalize", nullary<string_recased<Case::kCapitalized>>},
       {"count", string_count},
       {"endswith", affix_test<true>},
       {"find", find<false>},
-      {"format", format},
+      {"format", string_format},
       {"index", string_index},
       {"isalnum", nullary<consists_of<is_alphanumeric>>},
       {"isalpha", nullary<consists_of<is_alphabetic>>},
@@ -206,13 +206,13 @@ Builtins string_methods() {
       {"islower", nullary<cased_as<is_lowercase>>},
       {"isspace", nullary<consists_of<is_space>>},
       {"isupper", nullary<cased_as<is_uppercase>>},
-      {"join", join},
-      {"lower", nullary<recased<Case::kLower>>},
+      {"join", string_join},
+      {"lower", nullary<string_recased<Case::kLower>>},
       {"lstrip", stripped<Ends::kLeft>},
       {"partition", partition<false>},
       {"removeprefix", without_affix<false>},
       {"removesuffix", without_affix<true>},
-      {"replace", replaced},
+      {"replace", string_replace},
       {"rfind", find<true>},
       {"rpartition", partition<true>},
       {"rsplit", split_method<true>},
@@ -221,8 +221,8 @@ Builtins string_methods() {
       {"splitlines", splitlines},
       {"startswith", affix_test<false>},
       {"strip", stripped<Ends::kBoth>},
-      {"title", nullary<recased<Case::kTitle>>},
-      {"upper", nullary<recased<Case::kUpper>>},
+      {"title", nullary<string_recased<Case::kTitle>>},
+      {"upper", nullary<string_recased<Case::kUpper>>},
   };
   return kMethods;
 }
