@@ -19,8 +19,11 @@ run: export TRTMC_PROMPT := $(value PROMPT)
 run: .venv/user build
 	$(BIN)/trtmc run $(MODEL) --prompt "$$TRTMC_PROMPT"
 
+# Hundreds of tests start Python, which may be set to write no bytecode.
+# A file stays on one worker, which makes its fixtures once. In their order, the last files are short.
 test: .venv/developer build
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
+	$(BIN)/python -m compileall -q core/builder apps families
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/developer build
 	$(BIN)/ruff check

@@ -11,6 +11,10 @@ from filelock import FileLock
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+# Threads of PyTorch and NumPy wait busily, so each of xdist's workers gets only its share of cores.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    share = max(len(os.sched_getaffinity(0)) // int(workers), 1)
+    os.environ.setdefault("OMP_NUM_THREADS", str(share))
 
 ROOT = Path(__file__).parent
 
