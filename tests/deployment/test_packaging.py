@@ -1,10 +1,12 @@
 """Installs the package in the two ways that users do, each under pip's build isolation.
 
+Premerge links its wheel from the objects of `make build`, with this environment's build tools.
 The new environments borrow the declared dependencies from this one, and nothing else.
 """
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,7 +22,7 @@ from packaging.requirements import Requirement
 from support.cli import Program
 from support.deployments import deployed, readelf
 
-pytestmark = [pytest.mark.packaging, pytest.mark.xdist_group("packaging")]
+pytestmark = pytest.mark.packaging
 
 ROOT = Path(__file__).resolve().parents[2]
 FAMILIES = sorted(path.parent.name for path in ROOT.glob("families/*/support.py"))
@@ -29,6 +31,11 @@ STRAYS = [
     *("examples/cpp_app/build/CMakeCache.txt", "examples/cpp_app/chat.bundle"),
     *("core/builder/trtmc/__pycache__/x.pyc", f"families/{FAMILIES[0]}/__pycache__/x.pyc"),
 ]
+# A compiler launcher. An object has the same path in every build folder.
+REUSE_OBJECT = """
+for word; do [ "$previous" = -o ] && object=$word; previous=$word; done
+cp {built}/"$object" "$object" 2> /dev/null || exec "$@"
+"""
 
 
 def run(*words, cwd):
@@ -93,10 +100,17 @@ def sdist(repository, tmp_path_factory):
     return next(folder.glob("*.tar.gz"))
 
 
-@pytest.fixture(scope="module")
-def wheel(sdist, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", sdist, cwd=folder)
+@pytest.fixture(
+    scope="module", params=["relinked", pytest.param("compiled", marks=pytest.mark.nightly)]
+)
+def wheel(request, sdist, tmp_path_factory):
+    folder, options = tmp_path_factory.mktemp("wheel"), ["--no-deps"]
+    if request.param == "relinked":
+        launcher = folder / "reuse.sh"
+        launcher.write_text(REUSE_OBJECT.format(built=shlex.quote(f"{ROOT}/build/editable")))
+        setting = f"cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=sh;{launcher}"
+        options += ["--no-build-isolation", f"--config-settings={setting}"]
+    run(sys.executable, "-m", "pip", "wheel", *options, sdist, cwd=folder)
     return next(folder.glob("*.whl"))
 
 
@@ -121,11 +135,7 @@ def test_the_sdist_has_the_source_and_no_stray_file(repository, sdist):
     assert {name for name in tracked if name.startswith(source)} - names == set()
 
 
-@pytest.mark.parametrize(
-    "origin", ["from_wheel", pytest.param("from_git", marks=pytest.mark.nightly)]
-)
-def test_an_installation_does_the_main_job_without_pytorch(origin, request, chat, tmp_path):
-    scripts = request.getfixturevalue(origin)
+def check_main_job(scripts, chat, tmp_path):
     clean = ("env", "-i", f"HOME={tmp_path}", "HF_HUB_OFFLINE=1")
     code = "import importlib.util as u, trtmc; print(u.find_spec('torch'), *trtmc.__path__)"
     found = Program((*clean, scripts / "python")).text("-c", code, cwd=tmp_path)
@@ -137,6 +147,15 @@ def test_an_installation_does_the_main_job_without_pytorch(origin, request, chat
     chat.check(command, "chat.bundle", cwd=tmp_path)
     command.text("deploy", "chat.bundle", "-o", "out", cwd=tmp_path)
     chat.check(deployed(tmp_path / "out"), "out/model.bundle", cwd=tmp_path)
+
+
+def test_the_wheel_does_the_main_job_without_pytorch(from_wheel, chat, tmp_path):
+    check_main_job(from_wheel, chat, tmp_path)
+
+
+@pytest.mark.nightly
+def test_an_installation_from_git_does_the_main_job_without_pytorch(from_git, chat, tmp_path):
+    check_main_job(from_git, chat, tmp_path)
 
 
 def test_the_example_compiles_against_the_wheel(from_wheel, build_example, chat, tmp_path):
