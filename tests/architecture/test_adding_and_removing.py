@@ -173,9 +173,18 @@ def pytest_collection_modifyitems(items):
 """
 
 
-def test_the_lane_collects_each_family_and_each_builds_and_runs_its_checkpoint(copy):
+def families_that_pass(copy, *selection):
     write(copy.package.parent / "first_tests.py", FIRST_TESTS)
     options = ["-p", "first_tests", "-m", "not hub and not gpu", "-rp"]
-    printed = copy.model_ci("run", "--lane", "premerge", "--", *options)
+    printed = copy.model_ci("run", "--lane", "premerge", *selection, "--", *options)
     passed = [line for line in printed.splitlines() if line.startswith("PASSED families/")]
-    assert sorted(line.split("/")[1] for line in passed) == copy.names
+    return sorted(line.split("/")[1] for line in passed)
+
+
+def test_the_lane_of_the_change_builds_and_runs_the_new_family_alone(copy):
+    assert families_that_pass(copy, "--base", "main") == [ADDED]
+
+
+@pytest.mark.nightly
+def test_the_lane_collects_each_family_and_each_builds_and_runs_its_checkpoint(copy):
+    assert families_that_pass(copy) == copy.names

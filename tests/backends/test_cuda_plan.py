@@ -131,7 +131,9 @@ def test_an_operator_that_the_backend_lacks_fails_the_build_by_name(tmp_path):
         build_graph(tmp_path, describe_activation("Softplus"), "cuda", "fp16", sm=90)
 
 
-@pytest.mark.parametrize("sm", [80, 86, 89, 100, 120, 121])
+@pytest.mark.parametrize(
+    "sm", [86, *(pytest.param(sm, marks=pytest.mark.nightly) for sm in (80, 89, 100, 120, 121))]
+)
 def test_a_decoder_compiles_for_each_family_of_gpus(tmp_path, sm):
     def describe(graph, weights):
         describe_decoder(graph, weights, width=128, layers=1)
@@ -176,16 +178,29 @@ def test_auto_says_what_it_chose_and_why(monkeypatch, capsys, status, backend, r
     assert reason in said
 
 
-def test_kernels_and_executor_pass_in_the_simulator():
+QUICK_SAMPLE = [
+    *("gated-block-fp16", "linear-odd-fp32", "grouped-odd-fp32", "pool-weighted-fp32"),
+    *("another_gpu", "pixels_become and False-0-cuda-fp16", "tiles_in_turn and 256"),
+    *("several_graphs_guess", "prefill_decode_and_mixed_steps and plain-cuda-fp16"),
+]
+SLOW_SAMPLE = [
+    *("its_own_context and plain-cuda-fp16", "rollbacks_do_not_disturb", "False-259"),
+    "ragged_steps_forks and 70-cuda",
+]
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [QUICK_SAMPLE, pytest.param(SLOW_SAMPLE, marks=pytest.mark.nightly)],
+    ids=["quick", "slow"],
+)
+def test_kernels_and_executor_pass_in_the_simulator(tests):
     """A sample of the GPU tests that touches most kernels; `--simulate-gpu` runs them all."""
-    sample = "gated-block-fp16 or linear-odd-fp32 or grouped-odd-fp32 or pool-weighted-fp32"
-    sample += " or plain-cuda-fp16 or rollbacks_do_not_disturb or False-259 or another_gpu"
-    sample += " or (pixels_become and False-0-cuda-fp16) or several_graphs_guess"
-    sample += " or (ragged_steps_forks and 70-cuda) or (tiles_in_turn and 256)"
+    sample = " or ".join(f"({test})" for test in tests)
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--simulate-gpu", "-k", sample]
     done = subprocess.run([*command, Path(__file__).parent], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "13 passed" in done.stdout
+    assert f"\n{len(tests)} passed" in done.stdout
 
 
 @pytest.mark.parametrize("tokens", [1, 4, 5, 16, 17, 96, 97, 512, 513, 2048])

@@ -109,13 +109,26 @@ def test_a_request_larger_than_the_cache_is_an_error_that_leaves_the_model_usabl
     assert outcome(small.generate(prompt, max_new_tokens=4)) == outcome(expected)
 
 
-def test_the_scheduler_keeps_the_contract_of_every_kind_of_decoder(sanitized, tmp_path):
+@pytest.fixture(params=["plain", pytest.param("sanitized", marks=pytest.mark.nightly)])
+def driver(request, sanitized, pytestconfig, tmp_path):
+    """The plain one links the installed libraries, which saves compiling them."""
+    if request.param == "sanitized":
+        return sanitized("scheduler_driver")
+    root, libraries, program = pytestconfig.rootpath, _runtime.library_folder(), tmp_path / "driver"
+    command = ["c++", "-std=c++20", "-pthread", "-D_GLIBCXX_ASSERTIONS", "-o", program]
+    command += [f"-I{root}/core/runtime/include", root / "tests/native/scheduler_driver.cpp"]
+    command += [f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    subprocess.run([*command, "-ltrtmc_generation", "-ltrtmc_text", "-ltrtmc"], check=True)
+    return program
+
+
+def test_the_scheduler_keeps_the_contract_of_every_kind_of_decoder(driver, tmp_path):
     """The driver's decoders check each step, and give tokens that can be worked out directly."""
     chat_model.load(chat_model.save(tmp_path, eos_token_id=0))
     lookup = trtmc.build(tmp_path, tmp_path / "lookup.bundle", draft="ngram")
     draft = drafts.save_eagle(tmp_path / "draft", tmp_path)
     drafted = trtmc.build(tmp_path, tmp_path / "drafted.bundle", draft=draft, draft_length=5)
-    command = [sanitized("scheduler_driver"), tmp_path / "model.bundle", lookup, drafted]
+    command = [driver, tmp_path / "model.bundle", lookup, drafted]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     assert report["finished"] > 500
     assert min(report.values()) > 10

@@ -16,7 +16,11 @@ from trtmc import _runtime
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LIBRARY, CUDA_LIBRARY, TRITON = (it.code for it in manual.blocks(EXAMPLE / "README.md"))
 
-pytestmark = [pytest.mark.hub, pytest.mark.manifest(checkpoint=MODEL, lane="premerge")]
+pytestmark = [
+    pytest.mark.hub,
+    pytest.mark.nightly,
+    pytest.mark.manifest(checkpoint=MODEL, lane="nightly"),
+]
 
 
 def run(commands, folder, runs=True):
@@ -49,7 +53,6 @@ def test_a_replaced_rms_norm_gives_the_same_tokens(tmp_path):
     assert expected[0].text in output
 
 
-@pytest.mark.nightly
 @pytest.mark.parametrize("commands", [CUDA_LIBRARY, TRITON], ids=["library", "triton"])
 def test_the_gpu_kernels_compile_and_answer_where_there_is_such_a_gpu(tmp_path, commands):
     if "nvcc" in commands and not shutil.which("nvcc"):
