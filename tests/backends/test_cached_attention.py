@@ -140,8 +140,7 @@ def test_prefill_decode_and_a_few_rows_match_numpy(tmp_path, request, name, targ
 )
 def test_an_fp8_cache_matches_numpy_that_rounds_keys_and_values(tmp_path, request, name, precision):
     model = Model(tmp_path, ("cuda", precision), FP8_CASES[name], fp8=True)
-    # Products are in fp16. A turned key near a tie may take the other code; all rounding costs 3%.
-    model.tolerance = 1e-2 if model.rotary else max(TOLERANCE[precision], TOLERANCE["fp16"])
+    model.tolerance = max(TOLERANCE[precision], TOLERANCE["fp16"])  # products are in fp16
     model.check(request.config.getoption("--simulate-gpu"))
 
 

@@ -12,7 +12,7 @@ from trtmc.backends.cuda.kernels.heads import (
     accumulate,
     add_sink,
     as_cached,
-    as_float,
+    as_read,
     cache_pointer,
     cache_rows,
     hide,
@@ -130,13 +130,13 @@ def decode(
         given = k + row * K_STRIDE + head * D + one
         key = load_rotated(given, last, row + one, cos, sin, D, ROTARY, k_norm, EPSILON)
         value = load_heads(v + row * V_STRIDE + head * DV + one, last, DV)
-        key, value = as_cached(key, FP8), as_cached(value, FP8)
-        own = scaled(tl.sum(queries.to(tl.float32) * as_float(key), 1), SCALE, CAP)
+        key, value = as_read(key, FP8), as_read(value, FP8)
+        own = scaled(tl.sum(queries.to(tl.float32) * key.to(tl.float32), 1), SCALE, CAP)
         if SPAN >= 0:
             own += tl.reshape(relative_bias(relative, heads, 0, SPAN), own.shape)
         top = tl.where(last, own, LOWEST)
         total = tl.where(last, 1.0, tl.zeros_like(own))
-        mixed = tl.broadcast_to(as_float(value), (padded(GROUP), padded(DV)))
+        mixed = tl.broadcast_to(value.to(tl.float32), (padded(GROUP), padded(DV)))
         if sinks is not None:
             sink = tl.load(sinks + head * GROUP + g, (g < GROUP) & last, other=float("-inf"))
             top, total, mixed = add_sink(sink, top, total, mixed)
@@ -155,8 +155,8 @@ def decode(
             more = _scores(queries, more_keys, relative, heads, distance, SCALE, SPAN, WINDOW, CAP)
             top, total, mixed = accumulate(more, more_values, top, total, mixed)
     if not CROSS:
-        store_heads(key_at, key, last, D)
-        store_heads(value_at, value, last, DV)
+        store_heads(key_at, as_cached(key, FP8), last, D)
+        store_heads(value_at, as_cached(value, FP8), last, DV)
 
     mixed /= total[:, None]
     task = row * KV_HEADS + head

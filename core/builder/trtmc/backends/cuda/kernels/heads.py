@@ -95,16 +95,25 @@ def as_cached(heads: tl.tensor, FP8: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def as_read(heads: tl.tensor, FP8: tl.constexpr) -> tl.tensor:
+    """What the cache will give back for new heads.
+
+    It rounds by arithmetic: ptxas can lose a conversion to FP8 that is both stored and widened.
+    """
+    if FP8:
+        x = tl.clamp(heads.to(tl.float32), -448.0, 448.0, tl.PropagateNan.ALL)
+        power = (x.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
+        large = tl.maximum(power, 2.0**-6) * (1.5 * 2**20)  # its last bit is that of E4M3
+        heads = (x + large - large).to(tl.float16)
+    return heads
+
+
+@triton.jit
 def _widened(cached: tl.tensor) -> tl.tensor:
     """To fp16, which takes one instruction for two codes. Queries and weights follow it."""
     if cached.dtype == tl.uint8:
         cached = cached.to(tl.float8e4nv, bitcast=True).to(tl.float16)
     return cached
-
-
-@triton.jit
-def as_float(cached: tl.tensor) -> tl.tensor:
-    return _widened(cached).to(tl.float32)
 
 
 @triton.jit

@@ -13,6 +13,7 @@ from trtmc.backends.cuda.kernels.heads import (
     accumulate,
     add_sink,
     as_cached,
+    as_read,
     cache_pointer,
     cache_rows,
     hide,
@@ -107,13 +108,13 @@ def verify(
         given = k + row * K_STRIDE + head * D
         new_keys = load_rotated(given, n < count, row, cos, sin, D, ROTARY, k_norm, EPSILON)
         new_values = load_heads(v + row * V_STRIDE + head * DV, n < count, DV)
-        new_keys, new_values = as_cached(new_keys, FP8), as_cached(new_values, FP8)
+        new_keys, new_values = as_read(new_keys, FP8), as_read(new_values, FP8)
         own = hide(score(queries, new_keys, SCALE, CAP), n[None, :] <= m[:, None])
         top, total, mixed = accumulate(_within(own, n, m, WINDOW), new_values, top, total, mixed)
         if sinks is not None:
             top, total, mixed = add_sink(tl.load(sinks + head * GROUP + g), top, total, mixed)
-        store_heads(new_at[0], new_keys, n < count, D)
-        store_heads(new_at[1], new_values, n < count, DV)
+        store_heads(new_at[0], as_cached(new_keys, FP8), n < count, D)
+        store_heads(new_at[1], as_cached(new_values, FP8), n < count, DV)
     else:  # the first pages load as one tile, while the kernel before this one is still running
         token = tl.arange(0, LEAST_PAGES * PAGE)
         old = first * PAGE + token < start
