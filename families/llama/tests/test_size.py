@@ -54,6 +54,7 @@ def build_peak_and_ratio(folder, layers):
     return 1024 * int(done.stdout), size / (2 * weights)
 
 
+@pytest.mark.nightly
 def test_an_8b_models_tensors_build_in_less_memory_than_the_largest_takes_at_fp32(tmp_path):
     peak, ratio = build_peak_and_ratio(tmp_path, layers=1)
     assert peak < 4 * SHAPE_8B["vocab_size"] * SHAPE_8B["hidden_size"]
