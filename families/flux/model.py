@@ -11,7 +11,6 @@ from trtmc.diffusion.denoiser import (
     embed_number,
     feed_forward,
     modulate,
-    product,
     two_layers,
 )
 from trtmc.diffusion.prompts import Prompt, add_tokenizer, relative_encoder
@@ -21,7 +20,6 @@ from trtmc.errors import Error
 from trtmc.graph import Graph, Tensor, ops
 from trtmc.graph.single import attention, stack_rows, turn_heads, unstack_rows
 from trtmc.request import BuildRequest
-from trtmc.weight import Weight
 
 from .pooled import pooled_encoder
 
@@ -148,13 +146,8 @@ def single_block(x: Tensor, vector: Tensor, waves: Waves, block: Weights, config
     # The Reshape keeps this product apart from the three above, so that its activation is fused.
     hidden = ops.linear(normed.reshape(width), block / "proj_mlp", 4 * width, bias=True)
     hidden = ops.activation(hidden, "gelu_new")
-
-    # Two products, so that their inputs need not be copied side by side.
-    whole = block.tensor("proj_out.weight", (width, 5 * width))
-    left = Weight(f"{whole.name}.0", (width, width), lambda *at: whole.rows(*at)[:, :width])
-    right = Weight(f"{whole.name}.1", (width, 4 * width), lambda *at: whole.rows(*at)[:, width:])
-    attended = product(mixed, left, block.tensor("proj_out.bias", (width,)))
-    return x + (attended + product(hidden, right)) * gate
+    both = ops.concatenate([mixed, hidden])
+    return x + ops.linear(both, block / "proj_out", width, bias=True) * gate
 
 
 def modulation(vector: Tensor, norm: Weights, count: int) -> tuple[Tensor, ...]:

@@ -1,5 +1,7 @@
 """Every kind of tile gives the same product, and the tables choose among them as they say."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -60,6 +62,44 @@ def test_a_gated_block_matches_numpy(tmp_path, monkeypatch, request, kind):
         build_graph(tmp_path, describe_block, "cuda", "fp16", weights), "graph"
     )
     check_block(engine, weights, (1, 19) if simulated else (1, 2, 67, 8000))
+
+
+def describe_wide(graph, weights, activation="gelu_new"):
+    x = ops.embedding(EncoderStep(graph, 8192).tokens, weights / "table", 50, WIDTH)
+    hidden = ops.activation(ops.linear(x, weights / "up", 2104, bias=True), activation)
+    graph.output("y", x + ops.linear(ops.concatenate([x, hidden]), weights / "down", WIDTH) * x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_the_widest_tile_serves_whole_waves_and_a_large_or_small_last_one(
+    tmp_path, monkeypatch, precision
+):
+    if _runtime.probe_backend("cuda").sm != 90:
+        pytest.skip("needs SM 90")
+    force(monkeypatch, KINDS["tma-resident-large"])
+    weights = SeededWeights()
+    bundle = build_graph(tmp_path, describe_wide, "cuda", precision, weights)
+    engine, w = _runtime.Engine(bundle, "graph"), weights.values
+    x = w["table.weight"].astype(np.float64)
+    hidden = torch.from_numpy(x @ w["up.weight"].T + w["up.bias"])
+    both = np.hstack([x, torch.nn.functional.gelu(hidden, approximate="tanh")])
+    expected = x + both @ w["down.weight"].T * x
+    for count in (2, 67, 2100, 3500, 8000):
+        tokens = np.random.default_rng(count).integers(0, 50, count, np.int32)
+        errors = np.abs(engine.run({"tokens": tokens}, ["y"])[0] - expected[tokens])
+        assert errors.max() < TOLERANCE[precision] * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("activation", "count"), [("gelu", 2), ("gelu_new", 2), ("relu", 1)])
+def test_the_widest_tile_has_a_kernel_of_its_own_on_sm_90(
+    tmp_path, monkeypatch, precision, activation, count
+):
+    force(monkeypatch, KINDS["tma-resident-large"])
+    describe = partial(describe_wide, activation=activation)
+    plan = bytes(build_graph(tmp_path, describe, "cuda", precision, sm=90).bytes("graph.plan"))
+    assert plan.count(b'"entry": "matmul_sm90"') == count
 
 
 @pytest.mark.gpu

@@ -74,6 +74,16 @@ def test_large_attention_is_right_around_the_edges_of_its_tiles(tmp_path, target
         assert relative_error(y, expected) < graphs.TOLERANCE[target[1]]
 
 
+def test_attention_has_a_kernel_of_its_own_on_sm_90(tmp_path):
+    def describe(graph, weights):
+        graph.sequence_length = 256
+        x = graph.input("x", ("tokens", 128), FLOAT32).cast(graph.dtype)
+        graph.output("y", single.attention(x, x, x, 1, group=128))
+
+    bundle = graphs.build_graph(tmp_path, describe, "cuda", "bf16", sm=90, max_batch_size=1)
+    assert b'"entry": "full_sm90"' in bytes(bundle.bytes("graph.plan"))
+
+
 def frames_of(graph, frames, name, channels):
     graph.sequence_length, graph.fixed_length = 1, True
     x = graph.input(name, ("sequences", frames.pixels, channels), FLOAT32)

@@ -108,12 +108,8 @@ class Function:
             template = (ELEMENTWISE | NORMS)[node.op]
             if node.op == "Div" and result.dtype.kind == "i":
                 template = "{0} // {1}"  # Triton rounds towards zero, as ONNX does
-            if (
-                node.op == "Gelu"
-                and result.dtype.name == "bfloat16"
-                and node.attributes.get("approximate") != "tanh"
-            ):
-                template = "gelu_rough({0})"
+            if node.op == "Gelu" and result.dtype.name == "bfloat16":
+                template = "rough_gelu_{approximate}({0})"
             code = template.format(
                 *map(self.value, node.inputs),
                 "0.0",  # a norm's bias is optional

@@ -120,7 +120,7 @@ def _compile(kernel: Kernel, source: Any, gpu: Gpu) -> Cubin:
     # Fewer stages of loads in flight need less shared memory.
     for stages in range(kernel.stages, 0, -1):
         options = {"num_warps": kernel.warps, "num_stages": stages, "enable_fp_fusion": True}
-        options["sanitize_overflow"] = False  # its checks are dropped anyway, and slow to generate
+        options["sanitize_overflow"] = False  # its checks are slow to generate, and then dropped
         try:
             compiled = triton.compile(source, GPUTarget("cuda", gpu.sm, 32), options)
         except (triton.TritonError, RuntimeError, OSError) as error:

@@ -94,14 +94,24 @@ def gelu_tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def gelu_rough(x: tl.tensor) -> tl.tensor:
-    """For bf16. The fit is within 3e-5 of exact GELU, and the GPU's own tanh within 5e-4."""
-    square = tl.minimum(x * x, 36.0)
-    inner = x * (0.797507884 + square * (0.0370056465 - square * 0.000351516867))
+def _gated_by_tanh(x: tl.tensor, inner: tl.tensor) -> tl.tensor:
+    """For bf16: the GPU's own tanh is within 5e-4."""
     tanh = tl.inline_asm_elementwise(
         "tanh.approx.f32 $0, $1;", "=f,f", [inner], tl.float32, True, 1
     )
     return 0.5 * x * tanh + 0.5 * x
+
+
+@triton.jit
+def rough_gelu_tanh(x: tl.tensor) -> tl.tensor:
+    return _gated_by_tanh(x, x * (0.7978845608 + 0.0356774081 * x * x))
+
+
+@triton.jit
+def rough_gelu_none(x: tl.tensor) -> tl.tensor:
+    """The fit is within 3e-5 of exact GELU."""
+    square = tl.minimum(x * x, 36.0)
+    return _gated_by_tanh(x, x * (0.797507884 + square * (0.0370056465 - square * 0.000351516867)))
 
 
 @triton.jit

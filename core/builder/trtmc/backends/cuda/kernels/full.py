@@ -32,7 +32,7 @@ def full(
     Q_STRIDE: tl.constexpr,
     K_STRIDE: tl.constexpr,
     V_STRIDE: tl.constexpr,
-    HEADS: tl.constexpr,
+    OUT_STRIDE: tl.constexpr,
     D: tl.constexpr,
     SCALE: tl.constexpr,
     BLOCK_M: tl.constexpr,
@@ -63,7 +63,7 @@ def full(
             scores += tl.load(key_bias + first + n, n < keys, other=0)[None, :] * LOG2_E
         values = load_heads(v + n * V_STRIDE, n < keys, D)
         top, total, mixed = accumulate(hide(scores, n[None, :] < keys), values, top, total, mixed)
-    store_heads(out + (row * HEADS + head) * D, mixed / total[:, None], m < queries, D)
+    store_heads(out + row * OUT_STRIDE + head * D, mixed / total[:, None], m < queries, D)
 
 
 @triton.jit

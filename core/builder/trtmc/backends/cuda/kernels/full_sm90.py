@@ -11,46 +11,23 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from trtmc.backends.cuda.kernels.heads import LOG2_E
 from trtmc.backends.cuda.kernels.launch import await_inputs
+from trtmc.backends.cuda.kernels.queues import barriers, claim, free, ring, slots, take
 
 TILE = gl.constexpr(128)
 HALF = gl.constexpr(64)
 
 
 @gluon.jit
-def _queue(tiles: gl.tensor, SLOTS: gl.constexpr, READERS: gl.constexpr) -> gl.tuple:
-    """Slots in shared memory. Each has a barrier that says it is full, and one that it is free."""
-    shape: gl.constexpr = [SLOTS, tiles.block_type.shape[0], tiles.block_type.shape[1]]
-    slots = gl.allocate_shared_memory(tiles.dtype, shape, tiles.layout)
-    return slots, _barriers(SLOTS, 1), _barriers(SLOTS, READERS)
-
-
-@gluon.jit
-def _barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.shared_memory_descriptor:
-    barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
-    for i in gl.static_range(COUNT):
-        mbarrier.init(barriers.index(i), ARRIVALS)
-    return barriers
-
-
-@gluon.jit
 def _put(queue: gl.tuple, n: gl.tensor, tiles: gl.tensor, top: gl.tensor, left: gl.tensor) -> None:
-    slots, full, free = queue
-    slot, lap = n % slots.shape[0], n // slots.shape[0]
-    mbarrier.wait(free.index(slot), lap & 1 ^ 1)
-    mbarrier.expect(full.index(slot), tiles.block_type.nbytes)
-    tma.async_copy_global_to_shared(tiles, [top, left], full.index(slot), slots.index(slot))
+    """A queue is a ring and its slots."""
+    slot, full = claim(queue[0], n)
+    mbarrier.expect(full, tiles.block_type.nbytes)
+    tma.async_copy_global_to_shared(tiles, [top, left], full, queue[1].index(slot))
 
 
 @gluon.jit
 def _take(queue: gl.tuple, n: gl.tensor) -> gl.shared_memory_descriptor:
-    slots, full, _ = queue
-    mbarrier.wait(full.index(n % slots.shape[0]), n // slots.shape[0] & 1)
-    return slots.index(n % slots.shape[0])
-
-
-@gluon.jit
-def _free(queue: gl.tuple, n: gl.tensor) -> None:
-    mbarrier.arrive(queue[2].index(n % queue[0].shape[0]))
+    return queue[1].index(take(queue[0], n))
 
 
 @gluon.jit
@@ -80,6 +57,7 @@ def _attend(
     turns: gl.shared_memory_descriptor,
     sizes: gl.tuple,
     PART: gl.constexpr,
+    OUT_STRIDE: gl.constexpr,
     HEADS: gl.constexpr,
     D: gl.constexpr,
     SCALE: gl.constexpr,
@@ -98,7 +76,7 @@ def _attend(
         scores = hopper.warpgroup_mma(
             own, _take(queues[1], first).permute((1, 0)), blank, use_acc=False
         )
-        _free(queues[1], first)
+        free(queues[1][0], first)
         key = gl.arange(0, TILE, gl.SliceLayout(0, SCORES))[None, :]
         scores = gl.where(key < keys - (tiles - 1) * TILE, scores, float("-inf"))
         top = gl.max(scores, 1) * (SCALE * LOG2_E)
@@ -114,22 +92,22 @@ def _attend(
             mixing = hopper.warpgroup_mma(weights, values, mixed, is_async=True)
             mbarrier.arrive(turns.index(1 - PART))
             scores = hopper.warpgroup_mma_wait(1, [scoring])
-            _free(queues[1], n)
+            free(queues[1][0], n)
             higher = gl.maximum(top, gl.max(scores, 1) * (SCALE * LOG2_E))
             shares = gl.exp2(scores * (SCALE * LOG2_E) - higher[:, None])
             decay = gl.exp2(top - higher)
             top, total, turn = higher, total * decay + gl.sum(shares, 1), turn + 1
             mixed, weights = hopper.warpgroup_mma_wait(0, [mixing, weights])
-            _free(queues[2], n - 1)
+            free(queues[2][0], n - 1)
             mixed *= gl.convert_layout(decay, ROWS)[:, None]
             weights = gl.convert_layout(shares.to(KIND), OPERAND)
 
-        _free(queues[0], 2 * done + PART)
+        free(queues[0][0], 2 * done + PART)
         mixed = hopper.warpgroup_mma(weights, _take(queues[2], first + tiles - 1), mixed)
-        _free(queues[2], first + tiles - 1)
+        free(queues[2][0], first + tiles - 1)
         mixed *= gl.convert_layout(1 / total, ROWS)[:, None]
         m = (task % blocks * TILE + PART * HALF + gl.arange(0, HALF, ROWS))[:, None]
-        start = ((task // blocks // HEADS * queries + m) * HEADS + task // blocks % HEADS) * D
+        start = (task // blocks // HEADS * queries + m) * OUT_STRIDE + task // blocks % HEADS * D
         column = gl.arange(0, D, gl.SliceLayout(0, MIXED))[None, :]
         gl.store(out + start + column, mixed.to(KIND), m < queries)
         done += 1
@@ -144,20 +122,25 @@ def full_sm90(
     queries: gl.tensor,
     keys: gl.tensor,
     tasks: gl.tensor,
+    OUT_STRIDE: gl.constexpr,
     HEADS: gl.constexpr,
     D: gl.constexpr,
     SCALE: gl.constexpr,
     PDL: gl.constexpr,
 ) -> None:
     """A task is a block of queries of one head and group. The grid's programs take them in turn."""
-    queues = _queue(q_tiles, 2, 1), _queue(k_tiles, 2, 2), _queue(v_tiles, 2, 2)
-    turns, sizes = _barriers(2, 1), (queries, keys, tasks)
+    queues = (
+        (ring(2, 1), slots(q_tiles, 2)),
+        (ring(2, 2), slots(k_tiles, 2)),
+        (ring(2, 2), slots(v_tiles, 2)),
+    )
+    turns, sizes = barriers(2, 1), (queries, keys, tasks)
     hopper.fence_async_shared()
     await_inputs(PDL)
     gl.warp_specialize(
         [
-            (_attend, (out, queues, turns, sizes, 0, HEADS, D, SCALE)),
-            (_attend, (out, queues, turns, sizes, 1, HEADS, D, SCALE)),
+            (_attend, (out, queues, turns, sizes, 0, OUT_STRIDE, HEADS, D, SCALE)),
+            (_attend, (out, queues, turns, sizes, 1, OUT_STRIDE, HEADS, D, SCALE)),
             (_copy_tiles, ((q_tiles, k_tiles, v_tiles), queues, sizes, HEADS, D)),
         ],
         [4, 1],

@@ -16,7 +16,7 @@ from trtmc.backends.cuda.lowering.blocks import lower_blocks
 from trtmc.backends.cuda.lowering.custom import lower_call, lower_triton
 from trtmc.backends.cuda.lowering.mixing import lower_fourier, lower_neighbours
 from trtmc.backends.cuda.lowering.recurrent import lower_recurrent
-from trtmc.backends.cuda.lowering.single import LOWERINGS, place_stacked
+from trtmc.backends.cuda.lowering.single import LOWERINGS, place_beside, place_stacked
 from trtmc.backends.cuda.lowering.sums import lower_sum
 from trtmc.backends.cuda.plan import Buffer, Expr, Plan, View
 from trtmc.backends.cuda.tiles import Table, shipped_table
@@ -32,6 +32,7 @@ def lower(graph: Graph, limits: Limits, gpu: Gpu, table: Table | None = None) ->
     groups = fuse(graph)
     rows.place_parts(plan, groups)
     place_stacked(plan, groups)
+    place_beside(plan, groups)
     layers = linear.layers(plan, groups, graph)
     prologues = {layer.prologue for layer in layers.values()}
     table = {**shipped_table(gpu), **(table or {})}

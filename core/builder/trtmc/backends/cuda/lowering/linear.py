@@ -12,6 +12,7 @@ from trtmc.backends.cuda.codegen import NORMS, Function, window_of
 from trtmc.backends.cuda.fusion import Group
 from trtmc.backends.cuda.kernels.convolution import convolve
 from trtmc.backends.cuda.kernels.matmul import matmul
+from trtmc.backends.cuda.kernels.matmul_sm90 import matmul_sm90
 from trtmc.backends.cuda.kernels.matvec import matvec
 from trtmc.backends.cuda.kernels.quantized import quantized_matmul, quantized_matvec
 from trtmc.backends.cuda.lowering.rows import round_to_fp8
@@ -153,9 +154,26 @@ def launch_tile(
     if tile.tma and view.can_tile and stored.can_tile:
         given["x_tiles"] = Tiled(view, (plan.most(x.rows), product.k), (tile.m, tile.k))
         given["weight_tiles"] = Tiled(stored, (product.columns, product.k), (tile.n, tile.k))
+        if _suits_sm90(layer, tile):
+            given["x_tiles"] = replace(given["x_tiles"], tile=(tile.m // 2, tile.k))
+            given |= {"warps": 4, "stages": 1}
+            plan.launch(node.name, matmul_sm90, (Expr("multiprocessors"),), **given)
+            return
     if tile.resident:
         programs = programs.at_most(Expr("multiprocessors") * tile.resident)
     plan.launch(node.name, matmul, (programs, tile.splits), **given)
+
+
+def _suits_sm90(layer: Layer, tile: tiles.Tile) -> bool:
+    """Gluon takes generated code that makes no tensor from nothing, such as from a number."""
+    product, nodes = layer.product, layer.group.nodes
+    return (
+        (layer.gpu.sm, tile.m, tile.n, tile.k, tile.splits) == (90, 128, 256, 64, 1)
+        and (product.element_bytes, product.parts, product.codes) == (2, 1, "")
+        and all(node.op in ("Add", "Cast", "Gelu", "Mul") for node in nodes)
+        and all(x.width == product.n > 1 for node in (*nodes, layer.node) for x in node.outputs)
+        and all(x.width == product.n for node in nodes for x in node.inputs)
+    )
 
 
 def _launch_row(plan: Plan, layer: Layer, tile: tiles.Tile, given: dict[str, Any]) -> None:

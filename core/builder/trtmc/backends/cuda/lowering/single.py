@@ -1,5 +1,6 @@
 """The operators of graph/single.py and graph/frames.py."""
 
+from collections import Counter
 from typing import Any
 
 from trtmc.backends.cuda.fusion import Group
@@ -23,6 +24,20 @@ def place_stacked(plan: Plan, groups: list[Group]) -> None:
         for part, view in _places(plan, node):
             if part in turned:
                 plan.views.setdefault(part, view)
+
+
+def place_beside(plan: Plan, groups: list[Group]) -> None:
+    """Attention and a product that are only joined side by side write where they belong."""
+    makers = {x: group.anchor.op for group in groups if group.anchor for x in group.results}
+    reads = Counter(x for group in groups for x in group.reads())
+    for node in (g.anchor for g in groups if g.anchor and g.anchor.op == "Concat"):
+        if [makers.get(x) for x in node.inputs] != ["trtmc.FullAttention", "Gemm"]:
+            continue
+        view = plan.view(node.outputs[0])
+        for part in node.inputs:
+            if reads[part] == 1 and part not in part.graph.outputs.values():
+                plan.views.setdefault(part, view)
+            view = view.shifted(part.width)
 
 
 def _places(plan: Plan, node: Node) -> list[tuple[Tensor, View]]:
@@ -64,6 +79,7 @@ def _attention(plan: Plan, node: Node) -> None:
         queries = keys = Expr(a["group"])
     given: dict[str, Any] = {"out": plan.view(node.outputs[0]), "queries": queries, "keys": keys}
     given |= {"HEADS": a["heads"], "D": a["key_width"], "SCALE": a["scale"]}
+    given["OUT_STRIDE"] = given["out"].stride
     if _suits_sm90(plan, node):
         tasks = queries.blocks(TILE.value) * groups * a["heads"]
         for name, x, rows in zip("qkv", node.inputs, (HALF, TILE, TILE), strict=True):
