@@ -221,12 +221,19 @@ def test_a_damaged_timing_cache_is_replaced(tmp_path, rtx, timings, monkeypatch)
     assert path.read_bytes() != b"not timings"
 
 
-def test_ctrl_c_stops_the_builder_and_leaves_no_file(tmp_path, rtx, timings, monkeypatch):
-    report, answers = engine._Monitor.step_complete, []
+@pytest.mark.parametrize("when", ["waiting", "starting a thread", "another thread gets it"])
+def test_ctrl_c_stops_the_builder_and_leaves_no_file(tmp_path, rtx, timings, monkeypatch, when):
+    report, start, answers = engine._Monitor.step_complete, threading.Thread.start, []
+
+    def start_slowly(thread):
+        start(thread)
+        threading.Event().wait(1)
 
     def interrupt(monitor, phase, step):
         if not answers:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            other = when == "another thread gets it"
+            receiver = threading.current_thread() if other else threading.main_thread()
+            signal.pthread_kill(receiver.ident, signal.SIGINT)
             for _ in range(6000):
                 if not monitor.wanted:
                     break
@@ -235,6 +242,8 @@ def test_ctrl_c_stops_the_builder_and_leaves_no_file(tmp_path, rtx, timings, mon
         return answers[-1]
 
     monkeypatch.setattr(engine._Monitor, "step_complete", interrupt)
+    if when == "starting a thread":
+        monkeypatch.setattr(threading.Thread, "start", start_slowly)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -1,7 +1,7 @@
 """Runs TensorRT's builder, with a timing cache and a progress bar that Ctrl-C stops."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -29,10 +29,13 @@ def build_engine(network: Network) -> memoryview:
     monitor = type("Monitor", (_Monitor, api.IProgressMonitor), {})(api)
     config.progress_monitor = monitor
     with monitor.bars, ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: None)  # a pool does not wait for a thread whose start was interrupted
         try:
             build = pool.submit(
                 lambda: network.builder.build_serialized_network(network.definition, config)
             )
+            while not build.done():
+                wait([build], timeout=0.1)  # a signal that another thread gets ends no wait
             engine = build.result()
         finally:
             monitor.wanted = False
